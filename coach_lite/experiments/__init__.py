@@ -1,0 +1,1 @@
+"""Work on whole runs: presets, sweeps, tuning, reports and export."""

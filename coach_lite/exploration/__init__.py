@@ -1,0 +1,1 @@
+"""Exploration policies turn predictions into actions."""

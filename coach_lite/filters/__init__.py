@@ -1,0 +1,1 @@
+"""Transforms of observations, rewards and actions that live inside the policy."""

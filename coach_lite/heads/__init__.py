@@ -1,0 +1,1 @@
+"""Heads turn features into predictions, and score predictions against targets."""

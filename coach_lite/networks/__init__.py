@@ -1,0 +1,1 @@
+"""Layers, embedders, middlewares and their assembly into network graphs."""

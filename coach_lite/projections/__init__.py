@@ -1,0 +1,1 @@
+"""Differentiable trust-region projections."""

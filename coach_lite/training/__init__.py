@@ -1,0 +1,1 @@
+"""The loop, the learner, the compiler, checkpoints and metrics."""
