@@ -1,0 +1,136 @@
+"""What the training loop needs from a set of environments."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from ..errors import InputError
+from ..parameters import Count, Parameters, Reference
+from ..spaces import Spaces
+from .buffers import StepBuffers
+
+GoalFunction = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+class Episode(NamedTuple):
+    """A finished game."""
+
+    env: int
+    total_reward: float
+    """The environment's own score, before any wrapper or filter changes rewards."""
+    length: int
+    metrics: dict[str, float]
+
+
+class EnvironmentParameters(Parameters):
+    default_stack_size: ClassVar[int | None] = None
+    """How many observations the default input filter stacks."""
+    default_reward_clipping: ClassVar[tuple[float, float] | None] = None
+    """The range to which the default input filter clips rewards."""
+
+    level: Reference = ""
+    """A Gymnasium id, or a class or function that makes the environment, itself or as `module:Name`."""
+    num_envs: Count = 1
+    """How many copies of the environment are stepped together."""
+
+
+class Environments(ABC):
+    """Several copies of an environment, stepped together through `buffers`."""
+
+    spaces: Spaces
+    buffers: StepBuffers
+    description: str
+    """One line on how they are stepped."""
+    compute_reward: GoalFunction | None = None
+    """Float32 rewards for a batch of achieved and desired goals, if the environment offers them."""
+    compute_terminated: GoalFunction | None = None
+    """Likewise, whether reaching the achieved goal ends the episode."""
+
+    def __init__(self, params: EnvironmentParameters, seed: np.random.SeedSequence, num_envs: int | None) -> None:
+        if not params.level:
+            raise params.error("level", "must be given. Name a Gymnasium id, such as 'CartPole-v1', or 'module:Class'.")
+        self.num_envs = params.num_envs if num_envs is None else num_envs
+        self._seed = seed
+        self._seeded_resets = 0
+
+    def reset(self, seeds: Sequence[int] | None = None) -> None:
+        """Start an episode in every environment. Without `seeds`, each call draws new ones from the run's seed."""
+        if seeds is None:
+            seeds = self._seeds(self._seeded_resets)
+        if len(seeds) != self.num_envs:
+            raise InputError(f"{self.num_envs} environments need as many seeds, but got {len(seeds)}")
+        self._seeded_resets += 1
+        self.buffers.block.fill(0)
+        self._reset([int(seed) for seed in seeds])
+
+    def reset_one(self, index: int, seed: int) -> None:
+        """Abandon one environment's episode and start one from this seed. Only its `observation` row changes."""
+        if not self._seeded_resets:
+            self.reset()
+        self._reset_one(int(index), int(seed))
+
+    def state(self) -> dict[str, np.ndarray]:
+        """All that `restore` needs, as copies."""
+        episodes, arrays = self._running_episodes()
+        text = json.dumps({"seeded_resets": self._seeded_resets, "episodes": episodes}, default=np.ndarray.tolist)
+        return {
+            "episodes": np.frombuffer(text.encode(), np.uint8).copy(),
+            "block": self.buffers.block.copy(),
+            "action": self.buffers.action.copy(),
+            **arrays,
+        }
+
+    def restore(self, state: dict[str, np.ndarray]) -> list[int]:
+        """Go on from `state`. Returns the environments that had to start afresh; their last step becomes truncated."""
+        buffers = self.buffers
+        if state["block"].shape != buffers.block.shape or state["action"].shape != buffers.action.shape:
+            raise InputError("the checkpoint was saved with other spaces, or another number of environments")
+        saved = json.loads(state["episodes"].tobytes())
+        self._seeded_resets = saved["seeded_resets"]
+        buffers.block[:] = state["block"]
+        restarted = self._resume(saved["episodes"], state, self._seeds(self._seeded_resets))
+        self._seeded_resets += bool(restarted)
+        buffers.action[:] = state["action"]
+        buffers.truncated[restarted] = ~buffers.terminated[restarted]
+        return restarted
+
+    def _seeds(self, draw: int) -> list[int]:
+        """Unrelated seeds, where seed + index would let neighbouring runs share streams. Some simulators take int32."""
+        sequence = np.random.SeedSequence(self._seed.entropy, spawn_key=(*self._seed.spawn_key, draw))
+        return (sequence.generate_state(self.num_envs) >> 1).tolist()
+
+    @abstractmethod
+    def step(self) -> Sequence[Episode]:
+        """Take `buffers.action`, fill the other buffers, and return the games that ended. They restart at once."""
+
+    @abstractmethod
+    def render(self) -> Any:
+        """The frame of environment 0."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Release the environments and any processes. The buffers stay readable."""
+
+    @abstractmethod
+    def _reset(self, seeds: list[int]) -> None: ...
+
+    @abstractmethod
+    def _reset_one(self, index: int, seed: int) -> None: ...
+
+    def _running_episodes(self) -> tuple[list[Any], dict[str, np.ndarray]]:
+        """What `_resume` needs: a part for JSON, and arrays."""
+        return [], {}
+
+    def _resume(self, episodes: list[Any], arrays: dict[str, np.ndarray], spare_seeds: list[int]) -> list[int]:
+        """Bring back the episodes that can be, start the others from `spare_seeds`, and return the indices of those."""
+        self._reset(spare_seeds)
+        return list(range(self.num_envs))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,163 @@
+"""Between an environment's nested values and flat arrays. Only a `Spaces` is needed, so a loaded policy can use it."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from ..spaces import MASK, Leaf, Spaces
+
+_LARGEST_TABLE = 4096
+
+
+def decode_action(spaces: Spaces, row: np.ndarray) -> Any:
+    """The environment's action for one row of numbers. It shares no memory with the row."""
+    row = np.asarray(row)
+    position = {False: 0, True: spaces.actions.dimensions}  # continuous dimensions come first, then indices
+    values = {}
+    for leaf in spaces.action_leaves.values():
+        start = position[leaf.categorical]
+        position[leaf.categorical] += leaf.size
+        value = row[start : start + leaf.size].reshape(leaf.shape)
+        if leaf.categorical:
+            value = value + leaf.low
+        array = np.array(value if leaf.dtype.kind == "f" else np.rint(value), leaf.dtype)
+        values[leaf.route] = array[()] if leaf.categorical else array
+    return _nest(values)
+
+
+def _nest(values: dict[tuple[str | int, ...], Any]) -> Any:
+    if () in values:
+        return values[()]
+    children: dict[str | int, dict[tuple[str | int, ...], Any]] = {}
+    for route, value in values.items():
+        children.setdefault(route[0], {})[route[1:]] = value
+    nested = {key: _nest(child) for key, child in children.items()}
+    return tuple(nested.values()) if list(nested) == list(range(len(nested))) else nested
+
+
+def action_reader(spaces: Spaces, row: np.ndarray) -> Callable[[], Any]:
+    """A function that decodes what `row` holds when it is called, with short cuts for a plain Box or Discrete."""
+    leaf = next(iter(spaces.action_leaves.values()))
+    if not leaf.route and leaf.dtype.kind == "f":
+        return partial(row.reshape(leaf.shape).astype, leaf.dtype)
+    if not leaf.route and leaf.categorical and not leaf.shape and leaf.categories[0] <= _LARGEST_TABLE:
+        table = {float(index): leaf.dtype.type(int(leaf.low) + index) for index in range(leaf.categories[0])}
+        cells = row.data
+        return lambda: table[cells[0]]
+    return partial(decode_action, spaces, row)
+
+
+def encode_observation(
+    spaces: Spaces, observation: Any, mask: Any = None, batch: tuple[int, ...] = ()
+) -> dict[str, np.ndarray]:
+    """A raw observation as checked arrays by key, each with the leading axes `batch`.
+
+    If the spaces are masked, the mask is `mask`, or else the observation's own entry.
+    """
+    arrays = {key: encode_leaf(key, leaf, observation, batch) for key, leaf in spaces.observations.items()}
+    if spaces.masked:
+        if mask is None and isinstance(observation, Mapping):
+            mask = observation.get(MASK)
+        arrays[MASK] = encode_mask(spaces, mask, batch)
+    return arrays
+
+
+def encode_leaf(key: str, leaf: Leaf, observation: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
+    """One key of an observation in its stored dtype. Nothing is reshaped, and no integer changes its value."""
+    name = f"the observation {key!r}"
+    try:
+        value = leaf.pick(observation)
+    except (LookupError, TypeError):
+        raise InputError(f"{name} is missing from {observation!r:.80}. Return what the space declares.") from None
+    array = _numbers(name, value, batch + leaf.shape)
+    with np.errstate(all="ignore"):
+        stored = array.astype(leaf.stored_dtype)
+        if leaf.dtype.kind == "f":
+            wrong, problem = ~np.isfinite(stored), "is not a finite float32"
+        else:
+            wrong, problem = (array.astype(leaf.dtype) != array) | (stored != array), f"does not fit {leaf.dtype}"
+    if leaf.categorical and not wrong.any():
+        wrong, problem = (stored < leaf.low) | (stored > leaf.high), "is not one of its space's options"
+    if wrong.any():
+        index = np.argwhere(wrong)[0].tolist()
+        place = f" at {index}" if index else ""
+        raise InputError(f"{name} holds {array[tuple(index)]}{place}, which {problem}. Correct the value or the space.")
+    return stored
+
+
+def encode_mask(spaces: Spaces, mask: Any, batch: tuple[int, ...] = (), final: Any = False) -> np.ndarray:
+    """An action mask as booleans. Where `final` is set nothing is chosen any more, so it may allow nothing."""
+    choices = spaces.actions.choices
+    if mask is None:
+        if not np.all(final):
+            raise InputError(f"the {MASK!r} is missing. Give one with every observation.")
+        return np.ones((*batch, sum(choices)), bool)
+    if isinstance(mask, Mapping):
+        leaves = [leaf for leaf in spaces.action_leaves.values() if leaf.categorical]
+        mask = tuple(leaf.pick(mask) for leaf in leaves)
+    if isinstance(mask, tuple) and mask and not np.isscalar(mask[0]):  # as Gymnasium's `sample` takes it
+        mask = _joined(mask)
+    array = _numbers(f"the {MASK!r}", mask, (*batch, sum(choices)))
+    legal = array.astype(bool)
+    if (legal != array).any():
+        raise InputError(f"the {MASK!r} holds {array[legal != array][0]}. Use 1 for a legal action and 0 otherwise.")
+    possible = np.logical_or.reduceat(legal, np.cumsum((0, *choices[:-1])), axis=-1)
+    if not (possible.all(-1) | final).all():
+        raise InputError(f"the {MASK!r} allows no action. Allow at least one, or end the episode.")
+    return legal | ~possible.repeat(choices, axis=-1)
+
+
+def _joined(parts: Any) -> np.ndarray:
+    return np.concatenate([_joined(part) if isinstance(part, tuple) else part for part in parts], axis=-1)
+
+
+def _numbers(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError):
+        array = np.asarray(None)
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{name} is {value!r:.80}, but must be numbers of shape {shape}.")
+    if array.shape != shape:
+        raise InputError(f"{name} has shape {array.shape}, but must have shape {shape}.")
+    return array
+
+
+def spaces_to_json(spaces: Spaces) -> dict[str, Any]:
+    """Plain lists, dicts, text and finite numbers, ready for `json.dumps`."""
+    return {
+        "observations": [_leaf_to_json(key, leaf) for key, leaf in spaces.observations.items()],
+        "actions": [_leaf_to_json(key, leaf) for key, leaf in spaces.action_leaves.items()],
+        "masked": spaces.masked,
+    }
+
+
+def spaces_from_json(data: dict[str, Any]) -> Spaces:
+    observations, actions = (dict(map(_leaf_from_json, data[part])) for part in ("observations", "actions"))
+    return Spaces(observations, actions, data["masked"])
+
+
+def _leaf_to_json(key: str, leaf: Leaf) -> dict[str, Any]:
+    # Bounds are text because JSON has no infinity, and an image's are one value rather than thousands.
+    low, high = (
+        [repr(value) for value in (bound.ravel() if len(np.unique(bound)) > 1 else bound.ravel()[:1]).tolist()]
+        for bound in (leaf.low, leaf.high)
+    )
+    return {
+        "key": key,
+        "route": list(leaf.route),
+        "shape": list(leaf.shape),
+        "dtype": leaf.dtype.name,
+        "categorical": leaf.categorical,
+        "low": low,
+        "high": high,
+    }
+
+
+def _leaf_from_json(data: dict[str, Any]) -> tuple[str, Leaf]:
+    shape = tuple(data["shape"])
+    low, high = (np.resize(np.array(data[bound], np.float64), shape) for bound in ("low", "high"))
+    return data["key"], Leaf(shape, np.dtype(data["dtype"]), low, high, data["categorical"], tuple(data["route"]))

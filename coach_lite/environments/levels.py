@@ -1,0 +1,101 @@
+"""Turns a level into a recipe from which any process can make the environment."""
+
+import dataclasses
+import importlib
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+from ..errors import InputError, SettingError, import_extra, install_hint, suggest
+from ..loading import loaded_files, resolve
+from ..parameters import Parameters
+from .reading import describe
+from .wrappers import Scorekeeper
+
+_EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
+
+
+@dataclasses.dataclass
+class Recipe:
+    """Makes one wrapped environment. It holds objects rather than names, so a worker needs no registry."""
+
+    create: Callable[[], gymnasium.Env]
+    wrappers: list[Callable[[gymnasium.Env], gymnasium.Env]]
+    keeps_score: bool
+    """Whether the wrappers might change rewards or end an episode before the game is over."""
+
+    def make(self) -> tuple[gymnasium.Env, Scorekeeper | None]:
+        env = self.create()
+        if not isinstance(env, gymnasium.Env):
+            fix = "Use BatchedEnvironment for it" if hasattr(env, "num_envs") else "Subclass gymnasium.Env"
+            raise InputError(f"it gives a {type(env).__name__}, which is not a gymnasium.Env. {fix}.")
+        keeper = Scorekeeper(env) if self.keeps_score else None
+        env = keeper or env
+        for wrap in self.wrappers:
+            env = wrap(env)
+        return env, keeper
+
+
+@contextmanager
+def blaming(params: Parameters, field: str, name: str) -> Iterator[None]:
+    """Report a failure to find or make `name` as a fault in this setting."""
+    try:
+        yield
+    except SettingError:
+        raise
+    except Exception as error:
+        raise params.error(field, f"cannot use {name!r}: {describe(error)}") from error
+
+
+def find(name: str) -> Any:
+    """The object at `module:Name`, or at `file.py:Name` beside the preset or in the working directory."""
+    location, _, attribute = name.rpartition(":")
+    if location.endswith(".py"):
+        script = getattr(sys.modules["__main__"], "__file__", "script")
+        files = (home.parent / location for home in [*reversed(loaded_files()), Path(script)])
+        name = f"{next((file for file in files if file.is_file()), location)}:{attribute}"
+    return resolve(name)
+
+
+def find_level(level: str) -> EnvSpec | Callable[..., Any]:
+    """The registration, class or function that a level names."""
+    module, _, name = level.rpartition(":")
+    if module and all(part.isidentifier() for part in name.split(".")):
+        return find(level)
+    if module:  # Gymnasium's form for a package that registers its ids on import
+        importlib.import_module(module)
+    elif name not in gymnasium.registry and (name.startswith("ALE/") or "NoFrameskip" in name):
+        import_extra("ale_py", "atari")
+    if name not in gymnasium.registry:
+        versions = [key for key, spec in gymnasium.registry.items() if spec.name == name.split("-v")[0]]
+        hint = suggest(name, versions[-1:] or gymnasium.registry)
+        hint = hint if hint.startswith("Did") else "`gymnasium.pprint_registry()` lists the ids."
+        raise InputError(f"no such Gymnasium id. {hint} If a package registers it, write 'package:{name}'.")
+    return _loaded(gymnasium.registry[name])
+
+
+def _loaded(spec: EnvSpec) -> EnvSpec:
+    if not isinstance(entry := spec.entry_point, str):
+        return spec
+    try:
+        return dataclasses.replace(spec, entry_point=load_env_creator(entry))
+    except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
+        for package, extra in _EXTRAS.items():
+            if entry.startswith(package):
+                raise InputError(f"its simulator is not installed. {install_hint(extra)}") from error
+        raise
+
+
+def creator(level: EnvSpec | Callable[..., Any], arguments: dict[str, Any], own_limit: bool) -> Callable[[], Any]:
+    """A function that makes the level, without the checking wrappers: every step is checked anyway."""
+    if not isinstance(level, EnvSpec):
+        return partial(level, **arguments)
+    limit = None if own_limit else level.max_episode_steps
+    spec = dataclasses.replace(level, order_enforce=False, disable_env_checker=True, max_episode_steps=limit)
+    return partial(gymnasium.make, spec, **arguments)

@@ -1,0 +1,78 @@
+"""The environments that one process steps."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import gymnasium
+
+from ..errors import InputError
+from .base import Episode
+from .buffers import StepBuffers
+from .runner import Plan, Runner
+from .wrappers import Scorekeeper
+from .writing import all_finite
+
+
+class Share:
+    """Steps some rows of the buffers and touches no others. Lists in its arguments cover all the environments."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        buffers: StepBuffers,
+        indices: range,
+        first: tuple[gymnasium.Env, Scorekeeper | None] | None = None,
+    ) -> None:
+        self.runners: list[Runner] = []
+        with ExitStack() as stack:
+            for index in indices:
+                env, keeper = first if first and index == indices[0] else plan.recipe.make()
+                stack.callback(env.close)
+                self.runners.append(Runner(plan, buffers, index, env, keeper))
+            self.close = stack.pop_all().close
+        rows = slice(indices.start, indices.stop)
+        successors = {key: array[rows].reshape(-1) for key, array in buffers.next_observation.items()}
+        self._floats = [array for array in successors.values() if array.dtype.kind == "f"]
+        self._copies = [(buffers.observation[key][rows].reshape(-1).data, new.data) for key, new in successors.items()]
+        self._flags = buffers.terminated[rows], buffers.truncated[rows]
+        self._flagged = True
+
+    def step(self) -> Sequence[Episode]:
+        if self._flagged:
+            self._flags[0].fill(False)
+            self._flags[1].fill(False)
+            self._flagged = False
+        ended = []
+        for runner in self.runners:
+            if runner.step():
+                ended.append(runner)
+        for array in self._floats:
+            if not all_finite(array):
+                self._blame()
+        for observation, successor in self._copies:
+            observation[:] = successor
+        if not ended:
+            return ()
+        self._flagged = True
+        return [episode for runner in ended if (episode := runner.restart())]
+
+    def _blame(self) -> None:
+        for runner in self.runners:
+            try:
+                runner.check_finite(runner.next_rows)
+            except InputError as error:
+                raise runner.failure(error) from None
+
+    def start(self, seeds: dict[int, int]) -> list[Any]:
+        for runner in self.runners:
+            if runner.index in seeds:
+                runner.start(seeds[runner.index])
+        return []
+
+    def save(self) -> list[tuple[dict[str, Any], bytes]]:
+        return [runner.save() for runner in self.runners]
+
+    def resume(self, games: list[tuple[dict[str, Any], bytes, int]]) -> list[int]:
+        self._flagged = True
+        return [runner.index for runner in self.runners if not runner.resume(*games[runner.index])]
