@@ -1,0 +1,197 @@
+"""Gaussians as tuples of tensors, in three forms that differ in their `scale`: covariance = scale scale'.
+
+Any batch axes may lead. A scale that all states share has size-1 batch axes or none, and is never expanded, so
+whatever depends on the scale alone has the scale's batch shape. Nothing here reads a tensor on the host.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+_LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+
+
+class DiagonalGaussian(NamedTuple):
+    mean: Tensor
+    std: Tensor
+
+    @property
+    def scale(self) -> Tensor:
+        return self.std
+
+    def whiten(self, offset: Tensor) -> Tensor:
+        """scale^-1 offset, whose squared norm is the Mahalanobis distance."""
+        return offset / self.std
+
+    def log_det_scale(self) -> Tensor:
+        return self.std.log().sum(-1)
+
+    def covariance_kl(self, other: "DiagonalGaussian") -> Tensor:
+        """KL(self || other) if the means were equal."""
+        return _ratio_kl(self.std / other.std)
+
+    def log_prob(self, x: Tensor) -> Tensor:
+        return _log_prob(self, x)
+
+    def entropy(self) -> Tensor:
+        return _entropy(self)
+
+    def sample(self) -> Tensor:
+        return self.mean + self.std * torch.randn_like(self.mean)
+
+    def mode(self) -> Tensor:
+        return self.mean
+
+    def kl(self, other: "DiagonalGaussian") -> Tensor:
+        return 0.5 * mahalanobis(other, self.mean) + self.covariance_kl(other)
+
+    def detach(self) -> "DiagonalGaussian":
+        return DiagonalGaussian(*map(Tensor.detach, self))
+
+
+class CholeskyGaussian(NamedTuple):
+    mean: Tensor
+    factor: Tensor
+    """Lower triangular, with a positive diagonal."""
+
+    @property
+    def scale(self) -> Tensor:
+        return self.factor
+
+    def whiten(self, offset: Tensor) -> Tensor:
+        return _solve_vectors(self.factor, offset, upper=False)
+
+    def log_det_scale(self) -> Tensor:
+        return diagonal_of(self.factor).log().sum(-1)
+
+    def covariance_kl(self, other: "CholeskyGaussian") -> Tensor:
+        return factor_kl(solve_lower(other.factor, self.factor))
+
+    def log_prob(self, x: Tensor) -> Tensor:
+        return _log_prob(self, x)
+
+    def entropy(self) -> Tensor:
+        return _entropy(self)
+
+    def sample(self) -> Tensor:
+        return _sample_full(self)
+
+    def mode(self) -> Tensor:
+        return self.mean
+
+    def kl(self, other: "CholeskyGaussian") -> Tensor:
+        return 0.5 * mahalanobis(other, self.mean) + self.covariance_kl(other)
+
+    def detach(self) -> "CholeskyGaussian":
+        return CholeskyGaussian(*map(Tensor.detach, self))
+
+
+class RootGaussian(NamedTuple):
+    mean: Tensor
+    root: Tensor
+    """Symmetric and positive definite."""
+
+    @property
+    def scale(self) -> Tensor:
+        return self.root
+
+    def whiten(self, offset: Tensor) -> Tensor:
+        lower = cholesky(self.root)
+        return _solve_vectors(lower.mT, _solve_vectors(lower, offset, upper=False), upper=True)
+
+    def log_det_scale(self) -> Tensor:
+        return 2 * diagonal_of(cholesky(self.root)).log().sum(-1)
+
+    def covariance_kl(self, other: "RootGaussian") -> Tensor:
+        # Two non-negative terms, so nothing cancels, and neither covariance is ever multiplied out.
+        lower = cholesky(other.root)
+        change = solve_factored(lower, self.root - other.root)
+        return 0.5 * squared_norm(change) + 2 * factor_kl(solve_lower(lower, cholesky(self.root)))
+
+    def log_prob(self, x: Tensor) -> Tensor:
+        return _log_prob(self, x)
+
+    def entropy(self) -> Tensor:
+        return _entropy(self)
+
+    def sample(self) -> Tensor:
+        return _sample_full(self)
+
+    def mode(self) -> Tensor:
+        return self.mean
+
+    def kl(self, other: "RootGaussian") -> Tensor:
+        return 0.5 * mahalanobis(other, self.mean) + self.covariance_kl(other)
+
+    def detach(self) -> "RootGaussian":
+        return RootGaussian(*map(Tensor.detach, self))
+
+
+Gaussian = DiagonalGaussian | CholeskyGaussian | RootGaussian
+
+
+def mahalanobis(gaussian: Gaussian, x: Tensor) -> Tensor:
+    """(x - mean)' covariance^-1 (x - mean)."""
+    return gaussian.whiten(x - gaussian.mean).square().sum(-1)
+
+
+def factor_kl(factor: Tensor) -> Tensor:
+    """KL(N(0, factor factor') || N(0, I)) for a lower triangular factor."""
+    return 0.5 * squared_norm(factor.tril(-1)) + _ratio_kl(diagonal_of(factor))
+
+
+def _ratio_kl(ratio: Tensor) -> Tensor:
+    # (ratio^2 - 1) / 2 - ln ratio, arranged to stay accurate near 1. Compiled expm1 is exp - 1, which does not.
+    excess = ratio - 1
+    return (0.5 * excess.square() + (excess - ratio.log())).sum(-1)
+
+
+def _log_prob(gaussian: Gaussian, x: Tensor) -> Tensor:
+    return -0.5 * mahalanobis(gaussian, x) - (gaussian.log_det_scale() + gaussian.mean.shape[-1] * _LOG_SQRT_2PI)
+
+
+def _entropy(gaussian: Gaussian) -> Tensor:
+    return gaussian.log_det_scale() + gaussian.mean.shape[-1] * (_LOG_SQRT_2PI + 0.5)
+
+
+def _sample_full(gaussian: Gaussian) -> Tensor:
+    return gaussian.mean + torch.einsum("...ij,...j->...i", gaussian.scale, torch.randn_like(gaussian.mean))
+
+
+def _solve_vectors(triangle: Tensor, vectors: Tensor, upper: bool) -> Tensor:
+    size = triangle.shape[-1]
+    if triangle.numel() != size * size:
+        return torch.linalg.solve_triangular(triangle, vectors.unsqueeze(-1), upper=upper).squeeze(-1)
+    # One solve serves all states. Broadcasting would copy the shared matrix for each.
+    solved = torch.linalg.solve_triangular(triangle.reshape(size, size), vectors.reshape(-1, size).mT, upper=upper)
+    return solved.mT.reshape((1,) * (triangle.ndim - 1 - vectors.ndim) + vectors.shape)
+
+
+def squared_norm(matrix: Tensor) -> Tensor:
+    return matrix.square().sum((-2, -1))
+
+
+def diagonal_of(matrix: Tensor) -> Tensor:
+    return matrix.diagonal(dim1=-2, dim2=-1)
+
+
+def identity_like(matrix: Tensor) -> Tensor:
+    return torch.eye(matrix.shape[-1], dtype=matrix.dtype, device=matrix.device)
+
+
+def cholesky(matrix: Tensor) -> Tensor:
+    """The lower factor, without waiting for the device. Where it fails it is NaN, not torch's finite nonsense."""
+    factor, status = torch.linalg.cholesky_ex(matrix)
+    return torch.where(status[..., None, None] == 0, factor, math.nan)
+
+
+def solve_lower(factor: Tensor, matrix: Tensor) -> Tensor:
+    """factor^-1 matrix."""
+    return torch.linalg.solve_triangular(factor, matrix, upper=False)
+
+
+def solve_factored(factor: Tensor, matrix: Tensor) -> Tensor:
+    """(factor factor')^-1 matrix."""
+    return torch.linalg.solve_triangular(factor.mT, solve_lower(factor, matrix), upper=True)
