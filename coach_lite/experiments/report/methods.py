@@ -1,0 +1,109 @@
+"""Decide which runs are seeds of one method. Runs with different settings are never pooled on a level."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import cycle
+from typing import TypeVar
+
+from .runs import LeftOut, Run
+
+UNSET = "(none)"
+# The first six stay apart under the common kinds of colour blindness (Okabe and Ito's palette).
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#6F4BB2", "#8C564B", "#7A8B12", "#444444"]
+Key = TypeVar("Key", bound=Hashable)
+
+
+@dataclass(eq=False)
+class Method:
+    name: str
+    colour: str
+    levels: dict[str, list[Run]]
+    """One run per seed, for each level."""
+
+    def scores(self, level: str) -> list[float]:
+        return [run.score for run in self.levels.get(level, []) if run.score is not None]
+
+
+def group_methods(runs: list[Run]) -> tuple[list[Method], list[LeftOut]]:
+    """The methods in the order found, and the runs that only repeat a seed."""
+    methods: dict[str, Method] = {}
+    repeats, colours = [], cycle(COLOURS)
+    for title, namesakes in _group(runs, lambda run: run.identity.label or run.identity.name).items():
+        for name, variant in _variants(title, namesakes).items():
+            while name in methods:
+                name += "'"
+            methods[name] = Method(name, next(colours), {})
+            for (level, seed), copies in sorted(_group(variant, _sample).items()):
+                kept = max(copies, key=lambda run: (run.score is not None, run.reached("steps")))
+                methods[name].levels.setdefault(level, []).append(kept)
+                reason = f"repeats seed {seed} of {kept.directory}, so it is not another sample."
+                repeats += [LeftOut(run.directory, reason) for run in copies if run is not kept]
+    return list(methods.values()), repeats
+
+
+def levels_of(methods: Iterable[Method]) -> list[str]:
+    return sorted({level for method in methods for level in method.levels})
+
+
+def differing(runs: Sequence[Run]) -> list[str]:
+    """The paths of the settings that are not the same in all `runs`."""
+    paths = dict.fromkeys(path for run in runs for path in run.settings)
+    return [path for path in paths if len({run.settings.get(path) for run in runs}) > 1]
+
+
+def _variants(title: str, runs: list[Run]) -> dict[str, list[Run]]:
+    # A label vouches for settings that are tuned per level, but not for differences within a level.
+    labelled = all(run.identity.label for run in runs)
+    if labelled and len(presets := _group(runs, lambda run: run.identity.name)) > 1:
+        shares_level = len({(run.identity.name, run.identity.level) for run in runs}) > len(_by_level(runs))
+        if shares_level:
+            parts = [_variants(f"{name}: {title}", group) for name, group in presets.items()]
+            return {name: variant for part in parts for name, variant in part.items()}
+    scopes = _by_level(runs) if labelled else [runs]
+    paths = list(dict.fromkeys(path for scope in scopes for path in differing(scope)))
+    if not paths:
+        return {title: runs}
+
+    # Name the variants by as few settings as tell them apart, outermost first.
+    telling: list[str] = []
+    for path in sorted(paths, key=lambda path: path.removesuffix(".type").count(".")):
+        if len(_split(runs, [*telling, path])) > len(_split(runs, telling)):
+            telling.append(path)
+    rest = f", {len(paths) - len(telling)} more" if len(paths) > len(telling) else ""
+    variants: dict[str, list[Run]] = {}
+    for values, variant in _split(runs, telling).items():
+        shown = [UNSET if value is None else value for value in values]
+        settings = ", ".join(f"{_short(path, paths)}={value}" for path, value in zip(telling, shown, strict=True))
+        variants[f"{title} ({settings}{rest})"] = variant
+    return variants
+
+
+def _short(path: str, paths: list[str]) -> str:
+    """The shortest ending of `path` that means something and that none of the other `paths` has."""
+    parts = path.removesuffix(".type").split(".")
+    for start in reversed(range(len(parts))):
+        ending = ".".join(parts[start:])
+        vague = parts[start].isdigit() or parts[start] in ("num_steps", "value", "initial_value", "final_value")
+        if not vague and sum(other.removesuffix(".type").endswith(f".{ending}") for other in paths) <= 1:
+            return ending
+    return path
+
+
+def _sample(run: Run) -> tuple[str, int]:
+    return run.identity.level, run.identity.seed
+
+
+def _by_level(runs: list[Run]) -> list[list[Run]]:
+    return list(_group(runs, lambda run: run.identity.level).values())
+
+
+def _split(runs: list[Run], paths: list[str]) -> dict[tuple[str | None, ...], list[Run]]:
+    return _group(runs, lambda run: tuple(run.settings.get(path) for path in paths))
+
+
+def _group(runs: Iterable[Run], key: Callable[[Run], Key]) -> dict[Key, list[Run]]:
+    groups = defaultdict(list)
+    for run in runs:
+        groups[key(run)].append(run)
+    return groups
