@@ -63,6 +63,7 @@ function traces(method, level, metric, { spread, suffix = "", dash = "solid" }) 
 
 function figure(tracesOf, { title, log, bound }) {
   const drawn = data.methods.filter((_, index) => switches[index].checked).flatMap(tracesOf);
+  drawn.sort((a, b) => ("fill" in b) - ("fill" in a)); // Bands go under every line.
   const axis = { gridcolor: "#eceff3", linecolor: "#b9c1cc", zeroline: false, automargin: true, visible: drawn.length > 0 };
   const edge = { type: "line", xref: "paper", x0: 0, x1: 1, y0: 1, y1: 1, line: { color: "#1c2430", width: 1 } };
   const layout = {

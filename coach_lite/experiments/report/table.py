@@ -44,7 +44,7 @@ class Table:
     """The levels that the rows across levels cover."""
 
     def sections(self) -> list[tuple[str, list[Row]]]:
-        across = f"Across {len(self.shared_levels)} levels"
+        across = f"{len(self.shared_levels)} levels, normalised"
         levels = dict.fromkeys(row.level for row in self.rows)
         return [(across if at is None else at, [row for row in self.rows if row.level == at]) for at in levels]
 
