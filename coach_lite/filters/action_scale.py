@@ -6,16 +6,7 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..spaces import ActionSpace
-from .base import FilterModule
-
-ROUNDING = 1e-6
-"""The relative error that a logged action may have, from being stored as float32 or as text."""
-
-
-def row_bounds(actions: ActionSpace) -> tuple[np.ndarray, np.ndarray]:
-    """The bounds of each entry of a row, discrete entries included."""
-    last_options = np.array(actions.choices, np.float64) - 1
-    return np.concatenate([actions.low, np.zeros_like(last_options)]), np.concatenate([actions.high, last_options])
+from .base import ROUNDING, FilterModule, row_bounds
 
 
 class ActionScale(FilterModule):

@@ -1,6 +1,6 @@
 """The three kinds of filter. Each is a parameter class and a module that works on batches."""
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -14,6 +14,14 @@ from ..spaces import ActionSpace, Leaf
 FromArray = BeforeValidator(lambda value: value.tolist() if isinstance(value, np.ndarray | np.generic) else value)
 """Lets a setting be given as a NumPy array."""
 PerDimension = Annotated[float | list[float], FromArray]
+ROUNDING = 1e-6
+"""The relative error that a logged action may have, from being stored as float32 or as text."""
+
+
+def row_bounds(actions: ActionSpace) -> tuple[np.ndarray, np.ndarray]:
+    """The bounds of each entry of a row, discrete entries included."""
+    last_options = np.array(actions.choices, np.float64) - 1
+    return np.concatenate([actions.low, np.zeros_like(last_options)]), np.concatenate([actions.high, last_options])
 
 
 class Filter(Parameters):
@@ -47,8 +55,8 @@ class FilterModule(nn.Module):
 class ObservationFilter(Filter):
     """Settings of an `ObservationTransform`, which is built with `(params, leaf)` once for each key."""
 
-    needs_quantities: ClassVar[bool] = True
-    """Whether the filter computes with the values, which makes no sense for categories."""
+    on_categories: ClassVar[Literal["apply", "skip", "refuse"]] = "refuse"
+    """What happens to Discrete, MultiDiscrete and MultiBinary keys. A key that is named itself is never skipped."""
 
 
 class ObservationTransform(FilterModule):
@@ -82,6 +90,29 @@ class RewardTransform(FilterModule):
 
 class ActionFilter(Filter):
     """Settings of an `ActionTransform`, which is built with `(params, actions)`: the space that it must produce."""
+
+    def check_as_last(self) -> None:
+        """Refuse settings that have no effect when no filter lies between this one and the agent."""
+
+    def require_continuous(self, actions: ActionSpace) -> None:
+        if not actions.dimensions:
+            raise self.error("", f"needs continuous actions, but they are {actions}. Remove it.")
+
+    def require_bounded(self, actions: ActionSpace) -> None:
+        self.require_continuous(actions)
+        if not actions.bounded.all():
+            raise self.error("", f"dimension {np.argmin(actions.bounded)} has no bounds. Add BoxMasking before it.")
+
+    def inside(self, field: str, values: np.ndarray, actions: ActionSpace) -> np.ndarray:
+        """Rows, or their continuous part, held to the bounds: 0.1 may lie just outside a float32 bound of 0.1."""
+        low, high = (bound[: values.shape[-1]] for bound in row_bounds(actions))
+        clipped = values.clip(low, high)
+        if (outside := ~np.isclose(values, clipped, ROUNDING, 0)).any():
+            entry = outside.nonzero()[-1][0]
+            raise self.error(
+                field, f"has {values[outside][0]:g} in entry {entry}. Stay within {low[entry]:g}..{high[entry]:g}."
+            )
+        return clipped
 
 
 class ActionTransform(FilterModule):

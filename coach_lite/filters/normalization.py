@@ -69,6 +69,7 @@ class ObservationNormalizationFilter(_Clipped, ObservationFilter):
     """Standardises each element with its running mean and standard deviation, then clips."""
 
     path = "ObservationNormalization"
+    on_categories = "skip"
 
 
 class ObservationNormalization(ObservationTransform):

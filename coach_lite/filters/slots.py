@@ -92,13 +92,13 @@ class _ObservationChain(nn.ModuleList):
             if not stored:
                 raise params.error("", "stacks past frames, which only input_filter can do. Move it there.")
             self.stacking = params.build(self.leaf)
-        elif not (params.needs_quantities and self.leaf.categorical):
+        elif not self.leaf.categorical or params.on_categories == "apply":
             module = params.build(self.leaf)
             _check_declared_leaf(params, module, self.leaf)
             self.append(module)
             self.leaf = replace(module.leaf, route=self.leaf.route)
-        elif named:
-            raise params.error("", "computes with quantities, but this observation holds categories. Remove it.")
+        elif named or params.on_categories == "refuse":
+            raise params.error("", "computes with quantities, not categories. Remove it, or give it to other keys.")
 
 
 def _blank_batch(leaf: Leaf) -> Tensor:
@@ -208,10 +208,13 @@ class OutputPipeline(nn.Module):
 
     def __init__(self, params: OutputFilter, actions: ActionSpace) -> None:
         super().__init__()
+        self.env_width = actions.width
         self.filters: Any = nn.ModuleList()
         for item in params.action_filters.values():
             self.filters.append(item.build(actions))
             actions = self.filters[-1].actions
+        if params.action_filters:
+            list(params.action_filters.values())[-1].check_as_last()
         self.actions = actions
         """The agent's space. The agent's -1 and 1 stand for the `low` and `high` of each bounded dimension."""
         self.changes_choices = any(module.changes_choices for module in self.filters)
@@ -225,6 +228,8 @@ class OutputPipeline(nn.Module):
 
     def to_agent(self, env_action: Tensor) -> Tensor:
         """The agent's rows for the environment's. Raises `InputError` for an action that the agent cannot take."""
+        if env_action.shape[1:] != (self.env_width,):
+            raise InputError(f"logged actions need the shape (rows, {self.env_width}), not {tuple(env_action.shape)}.")
         action = env_action.double()
         for module in self.filters:
             action = module.to_agent(action)

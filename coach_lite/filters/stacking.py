@@ -14,7 +14,7 @@ class ObservationStackingFilter(ObservationFilter):
     """Shows the agent the latest observations along a new axis, oldest first."""
 
     path = "Stacking"
-    needs_quantities = False
+    on_categories = "apply"
 
     stack_size: Count
     """The number of observations."""
