@@ -37,7 +37,8 @@ class RunningMoments(FilterModule):
         params.require_order("clip_min", "clip_max")
         self.hold("low", params.clip_min)
         self.hold("high", params.clip_max)
-        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        shape = shape or (1,)  # torch.compile 2.13 drops in-place changes to a float64 tensor without axes
+        self.register_buffer("count", torch.zeros(1, dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
         self.register_buffer("variance", torch.zeros(shape, dtype=torch.float64))
         # Applied in float32. `shift` is the rounded mean, and `remainder` makes up for the rounding.
@@ -152,9 +153,9 @@ class RewardEwmaNormalization(RewardTransform):
     def __init__(self, params: RewardEwmaNormalizationFilter, num_envs: int, discount: float) -> None:
         super().__init__(params, num_envs, discount)
         self.hold("rate", 1 - (1 - params.alpha) ** num_envs, torch.float64)
-        self.register_buffer("mean", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(1, dtype=torch.float64))
         # The weights seen so far sum to less than 1. Dividing by their sum removes the pull towards the initial 0.
-        self.register_buffer("weight", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("weight", torch.zeros(1, dtype=torch.float64))
 
     def update(self, reward: Tensor, done: Tensor) -> None:
         self.weight.add_(self.rate * (1 - self.weight))

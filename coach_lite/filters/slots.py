@@ -211,8 +211,9 @@ class OutputPipeline(nn.Module):
         self.env_width = actions.width
         self.filters: Any = nn.ModuleList()
         for item in params.action_filters.values():
-            self.filters.append(item.build(actions))
-            actions = self.filters[-1].actions
+            module = item.build(actions)
+            self.filters.append(module)
+            actions = module.actions
         if params.action_filters:
             list(params.action_filters.values())[-1].check_as_last()
         self.actions = actions

@@ -31,7 +31,7 @@ class ObservationClipping(ObservationTransform):
 
     def __init__(self, params: ObservationClippingFilter, leaf: Leaf) -> None:
         params.require_order("clipping_low", "clipping_high")
-        bounds = [params.clipping_low, params.clipping_high]
+        bounds = params.clipping_low, params.clipping_high
         ends = np.clip([0, 255], *bounds)
         stays_bytes = leaf.dtype == np.uint8 and np.isin(ends, range(256)).all()
         low, high = np.clip([leaf.low, leaf.high], *bounds)

@@ -196,6 +196,16 @@ def test_a_trace_learns_and_filters_like_eager_code(device):
 
 
 @pytest.mark.slow
+def test_compiled_filters_learn_like_eager_ones():
+    eager, compiled = EveryFilter(), torch.compile(EveryFilter(), fullgraph=True)
+    for batch in (sample(4) for _ in range(3)):
+        (image, *rest), (expected_image, *expected) = compiled(*batch, True), eager(*batch, True)
+        torch.testing.assert_close(image, expected_image, rtol=0, atol=1)
+        torch.testing.assert_close(rest, expected, rtol=1e-5, atol=1e-5)
+    torch.testing.assert_close(list(compiled.buffers()), list(eager.buffers()))
+
+
+@pytest.mark.slow
 def test_onnx_export_takes_any_batch_size(tmp_path):
     runtime = pytest.importorskip("onnxruntime")
     pytest.importorskip("onnxscript")
