@@ -50,8 +50,6 @@ class Environments(ABC):
     """Likewise, whether reaching the achieved goal ends the episode."""
 
     def __init__(self, params: EnvironmentParameters, seed: np.random.SeedSequence, num_envs: int | None) -> None:
-        if not params.level:
-            raise params.error("level", "must be given. Name a Gymnasium id, such as 'CartPole-v1', or 'module:Class'.")
         self.num_envs = params.num_envs if num_envs is None else num_envs
         self._seed = seed
         self._seeded_resets = 0

@@ -1,5 +1,6 @@
 """Gymnasium environments, stepped in this process and in workers."""
 
+import weakref
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -13,10 +14,13 @@ from ..errors import InputError
 from ..parameters import Count, Reference
 from .base import EnvironmentParameters, Environments, Episode
 from .buffers import StepBuffers
-from .levels import Recipe, blaming, creator, find, find_level
-from .reading import attribute, failure, goal_function, read_spaces
+from .dividing import choose_workers, divide
+from .levels import Recipe, blaming, creator, find, find_level, simulator_arguments
+from .reading import attribute, describe, failure, goal_function, read_spaces
 from .runner import Plan
 from .share import Share
+from .shipping import Parcel
+from .workers import ProcessWorker, SharedMemory, Worker, can_start_workers
 from .wrappers import FrameSkip
 
 Wrap = Callable[[gymnasium.Env], gymnasium.Env]
@@ -54,30 +58,62 @@ class GymEnvironments(Environments):
         seed: np.random.SeedSequence,
         num_envs: int | None = None,
         render_mode: str | None = None,
+        creators: list[Callable[[], Any]] | None = None,
     ) -> None:
         super().__init__(params, seed, num_envs)
-        recipe = self._recipe(params, render_mode)
+        if params.num_workers and params.num_workers >= params.num_envs:
+            reason = f"must be less than num_envs ({params.num_envs}), because the main process takes a share too."
+            raise params.error("num_workers", reason)
+        if params.num_workers and not can_start_workers():
+            raise params.error("num_workers", "needs Linux or macOS, and cannot be used inside a worker. Set it to 0.")
+        recipe = _plain_recipe(params, creators) if creators else self._recipe(params, render_mode)
         with blaming(params, "level", params.level):
-            first = self._env, _ = recipe.make()
+            first = self._env, _ = recipe.make(0)
         with ExitStack() as stack:
-            with ExitStack() as until_shared:
-                until_shared.callback(self._env.close)
-                plan = self._plan(params, recipe)
-                self.buffers = StepBuffers.allocate(self.spaces, self.num_envs)
-                until_shared.pop_all()
-            self._share = Share(plan, self.buffers, range(self.num_envs), first)
+            stack.callback(self._env.close)
+            self._workers: list[Worker] = []
+            stack.callback(_close_all, self._workers)
+            plan = self._plan(params, recipe)
+            manner = self._start_workers(params, plan)
+            with blaming(params, "level", params.level):
+                self._share = Share(plan, self.buffers, divide(self.num_envs, len(self._workers) + 1)[0], first)
             stack.callback(self._share.close)
-            self._stack = stack.pop_all()
-        self.description = f"{self.num_envs} x {params.level}, stepped in this process"
+            self._close = weakref.finalize(self, stack.pop_all().close)
+        self.description = f"{self.num_envs} x {params.level}, stepped in this process{manner}"
         self.compute_reward = goal_function(attribute(self._env, "compute_reward"), np.float32)
         self.compute_terminated = goal_function(attribute(self._env, "compute_terminated"), bool)
 
     def _recipe(self, params: Any, render_mode: str | None) -> Recipe:
-        arguments = params.additional_simulator_parameters | ({"render_mode": render_mode} if render_mode else {})
         with blaming(params, "level", params.level):
-            create = creator(find_level(params.level), arguments, own_limit=params.max_episode_steps is not None)
-        skip: list[Wrap] = [partial(FrameSkip, frames=params.frame_skip)] * (params.frame_skip > 1)
-        return Recipe(create, skip + outer_wrappers(params), keeps_score=bool(params.wrappers))
+            level = find_level(params.level)
+        own_limit = params.max_episode_steps is not None
+        return _plain_recipe(params, [creator(level, simulator_arguments(params, render_mode), own_limit)])
+
+    def _start_workers(self, params: GymVectorEnvironment, plan: Plan) -> str:
+        """Allocate the buffers and start any workers. Returns the end of the description."""
+        self.buffers = StepBuffers.allocate(self.spaces, self.num_envs)
+        if params.num_workers is not None:
+            count = min(params.num_workers, self.num_envs - 1)
+        else:
+            count = choose_workers(plan, self.num_envs) if can_start_workers() else 0
+        if not count:
+            return ""
+        try:
+            parcel, memory = Parcel.pack(plan), SharedMemory()
+            with memory.file:
+                shared = StepBuffers.allocate(self.spaces, self.num_envs, memory.allocate)
+                for indices in divide(self.num_envs, count + 1)[1:]:
+                    self._workers.append(ProcessWorker(parcel, memory, self.num_envs, indices))
+            for worker in self._workers:
+                worker.receive()
+        except Exception as error:
+            _close_all(self._workers)
+            if params.num_workers:
+                reason = f"a worker cannot make the environment: {describe(error)}\nSet num_workers=0, or correct that."
+                raise params.error("num_workers", reason) from error
+            return f" (a worker could not make them: {describe(error).splitlines()[0]})"
+        self.buffers = shared
+        return f" and {count} worker{'s' * (count > 1)}"
 
     def _plan(self, params: GymVectorEnvironment, recipe: Recipe) -> Plan:
         env = self._env
@@ -98,19 +134,26 @@ class GymEnvironments(Environments):
             )
         if mask_source and params.frame_skip > 1:
             raise params.error("frame_skip", "would repeat an action after its mask forbids it. Set it to 1.")
-        return Plan(recipe, self.spaces, mask_source, params.logged_info, params.max_replay_steps)
+        unmasked = params.use_action_masks and bool(self.spaces.actions.choices) and not mask_source
+        return Plan(recipe, self.spaces, mask_source, unmasked, params.logged_info, params.max_replay_steps)
 
     def step(self) -> Sequence[Episode]:
-        return self._share.step()
+        return self._everywhere("step") if self._workers else self._share.step()
 
     def render(self) -> Any:
         return self._env.render()
 
     def close(self) -> None:
-        self._stack.close()
+        self._close()
 
     def _everywhere(self, method: str, *arguments: Any) -> list[Any]:
-        return list(getattr(self._share, method)(*arguments))
+        """Call a method of every share at once, and join the results in the order of the environments."""
+        for worker in self._workers:
+            worker.send(method, *arguments)
+        results = list(getattr(self._share, method)(*arguments))
+        for worker in self._workers:
+            results += worker.receive()
+        return results
 
     def _reset(self, seeds: list[int]) -> None:
         self._everywhere("start", dict(enumerate(seeds)))
@@ -126,6 +169,18 @@ class GymEnvironments(Environments):
     def _resume(self, episodes: list[Any], arrays: dict[str, np.ndarray], spare_seeds: list[int]) -> list[int]:
         logs = np.split(arrays["actions"].view(np.uint8), np.cumsum([record["action_bytes"] for record in episodes]))
         return self._everywhere("resume", list(zip(episodes, map(bytes, logs), spare_seeds, strict=False)))
+
+
+def _close_all(workers: list[Worker]) -> None:
+    for worker in workers:
+        worker.send("exit")  # so that they wind down together
+    while workers:
+        workers.pop().close()
+
+
+def _plain_recipe(params: GymVectorEnvironment, creators: list[Callable[[], Any]]) -> Recipe:
+    skip: list[Wrap] = [partial(FrameSkip, frames=params.frame_skip)] * (params.frame_skip > 1)
+    return Recipe(creators, skip + outer_wrappers(params), keeps_score=bool(params.wrappers))
 
 
 def outer_wrappers(params: GymVectorEnvironment) -> list[Wrap]:

@@ -25,13 +25,14 @@ _EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
 class Recipe:
     """Makes one wrapped environment. It holds objects rather than names, so a worker needs no registry."""
 
-    create: Callable[[], gymnasium.Env]
+    creators: list[Callable[[], Any]]
+    """One for each environment, or one for all."""
     wrappers: list[Callable[[gymnasium.Env], gymnasium.Env]]
     keeps_score: bool
     """Whether the wrappers might change rewards or end an episode before the game is over."""
 
-    def make(self) -> tuple[gymnasium.Env, Scorekeeper | None]:
-        env = self.create()
+    def make(self, index: int) -> tuple[gymnasium.Env, Scorekeeper | None]:
+        env = self.creators[index % len(self.creators)]()
         if not isinstance(env, gymnasium.Env):
             fix = "Use BatchedEnvironment for it" if hasattr(env, "num_envs") else "Subclass gymnasium.Env"
             raise InputError(f"it gives a {type(env).__name__}, which is not a gymnasium.Env. {fix}.")
@@ -65,6 +66,8 @@ def find(name: str) -> Any:
 
 def find_level(level: str) -> EnvSpec | Callable[..., Any]:
     """The registration, class or function that a level names."""
+    if not level:
+        raise InputError("no level is given. Name a Gymnasium id, such as 'CartPole-v1', or 'module:Class'.")
     module, _, name = level.rpartition(":")
     if module and all(part.isidentifier() for part in name.split(".")):
         return find(level)
@@ -73,7 +76,7 @@ def find_level(level: str) -> EnvSpec | Callable[..., Any]:
     elif name not in gymnasium.registry and (name.startswith("ALE/") or "NoFrameskip" in name):
         import_extra("ale_py", "atari")
     if name not in gymnasium.registry:
-        versions = [key for key, spec in gymnasium.registry.items() if spec.name == name.split("-v")[0]]
+        versions = [key for key in gymnasium.registry if key.split("-v")[0] == name.split("-v")[0]]
         hint = suggest(name, versions[-1:] or gymnasium.registry)
         hint = hint if hint.startswith("Did") else "`gymnasium.pprint_registry()` lists the ids."
         raise InputError(f"no such Gymnasium id. {hint} If a package registers it, write 'package:{name}'.")
@@ -90,6 +93,10 @@ def _loaded(spec: EnvSpec) -> EnvSpec:
             if entry.startswith(package):
                 raise InputError(f"its simulator is not installed. {install_hint(extra)}") from error
         raise
+
+
+def simulator_arguments(params: Any, render_mode: str | None) -> dict[str, Any]:
+    return params.additional_simulator_parameters | ({"render_mode": render_mode} if render_mode else {})
 
 
 def creator(level: EnvSpec | Callable[..., Any], arguments: dict[str, Any], own_limit: bool) -> Callable[[], Any]:

@@ -97,7 +97,7 @@ def read_metrics(info: Mapping[str, Any], logged: Collection[str]) -> dict[str, 
     return metrics
 
 
-def describe(error: Exception) -> str:
+def describe(error: BaseException) -> str:
     """Our own message, or an environment's exception with the user's line."""
     if isinstance(error, InputError | RunError):
         return str(error)
@@ -105,6 +105,6 @@ def describe(error: Exception) -> str:
     return f"it raised {type(error).__name__}: {error}" + (f"\n{line}" if line else "")
 
 
-def failure(index: int, step: int, error: Exception) -> RunError:
+def failure(index: int, step: int, error: BaseException) -> RunError:
     moment = f"step {step} of its episode" if step else "reset"
     return RunError(f"environment {index}, {moment}: {describe(error)}")

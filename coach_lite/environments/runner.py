@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 
 from ..errors import InputError, RunError
-from ..spaces import Spaces
+from ..spaces import MASK, Spaces
 from .base import Episode
 from .buffers import StepBuffers
 from .codec import action_reader, encode_leaf
@@ -24,6 +24,8 @@ class Plan:
     recipe: Recipe
     spaces: Spaces
     mask_source: MaskSource
+    refuses_late_masks: bool
+    """Whether a mask in a later info would be missed, because the first reset showed none."""
     logged_info: list[str]
     max_replay_steps: int
 
@@ -65,7 +67,7 @@ class Runner:
                 self.write_next(observation, info, False)
                 return False
             self.write_next(observation, info, True)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise self.failure(error) from error
         (self.buffers.terminated if terminated else self.buffers.truncated)[self.index] = True
         self.final_info = info
@@ -74,6 +76,10 @@ class Runner:
     def restart(self) -> Episode | None:
         """Begin the next episode. Returns the game that ended, unless a wrapper lets it go on, as after a lost life."""
         try:
+            if self.plan.refuses_late_masks and MASK in self.final_info:
+                raise InputError(
+                    f"the info has an {MASK!r}, but reset's had none. Add it, or set use_action_masks=False."
+                )
             metrics = read_metrics(self.final_info, self.plan.logged_info)
         except InputError as error:
             raise self.failure(error) from error
@@ -88,6 +94,7 @@ class Runner:
 
     def start(self, seed: int) -> None:
         self.seed = seed
+        gymnasium.Env.reset(self.env.unwrapped, seed=seed)  # seeds np_random, which some environments forget to do
         self._reset(seed)
         self._begin_game(None)
 
@@ -95,7 +102,7 @@ class Runner:
     def score(self) -> float:
         return self.keeper.score if self.keeper else self.total_reward
 
-    def failure(self, error: Exception) -> RunError:
+    def failure(self, error: BaseException) -> RunError:
         if not all_finite(action := self.buffers.action[self.index]):
             error = RunError(f"the agent's action is {action}, so its policy has diverged. Lower the learning rate.")
         return failure(self.index, self.length, error)
@@ -158,7 +165,7 @@ class Runner:
             observation, info = self.env.reset(seed=seed)
             self.write(observation, info, False)
             self.check_finite(self.rows)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise failure(self.index, 0, error) from error
 
     def _begin_game(self, generator: dict[str, Any] | None) -> None:

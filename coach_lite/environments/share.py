@@ -27,10 +27,11 @@ class Share:
         self.runners: list[Runner] = []
         with ExitStack() as stack:
             for index in indices:
-                env, keeper = first if first and index == indices[0] else plan.recipe.make()
-                stack.callback(env.close)
+                env, keeper = first if first and index == indices[0] else plan.recipe.make(index)
+                if not first or env is not first[0]:  # that one is closed by its maker
+                    stack.callback(env.close)
                 self.runners.append(Runner(plan, buffers, index, env, keeper))
-            self.close = stack.pop_all().close
+            self._envs = stack.pop_all()
         rows = slice(indices.start, indices.stop)
         successors = {key: array[rows].reshape(-1) for key, array in buffers.next_observation.items()}
         self._floats = [array for array in successors.values() if array.dtype.kind == "f"]
@@ -56,6 +57,9 @@ class Share:
             return ()
         self._flagged = True
         return [episode for runner in ended if (episode := runner.restart())]
+
+    def close(self) -> None:
+        self._envs.close()
 
     def _blame(self) -> None:
         for runner in self.runners:

@@ -1,5 +1,6 @@
 """The Gymnasium wrappers that settings turn on."""
 
+from copy import deepcopy
 from typing import Any
 
 import gymnasium
@@ -38,7 +39,7 @@ class FrameSkip(gymnasium.Wrapper):
     def step(self, action: Any) -> Step:
         total = 0.0
         for _ in range(self.frames):
-            observation, reward, terminated, truncated, info = self.env.step(action)
+            observation, reward, terminated, truncated, info = self.env.step(deepcopy(action))  # it may edit one
             total += read_reward(reward)
             if terminated or truncated:
                 break

@@ -1,0 +1,184 @@
+"""The adapter for existing Gymnasium vector environments."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.vector.utils import concatenate, create_empty_array
+
+from ..errors import InputError, RunError
+from ..spaces import MASK
+from .base import Environments, Episode
+from .batches import Batch, BatchMaker, BatchOfOne, final_step, first_frame, row
+from .buffers import StepBuffers
+from .codec import action_reader, encode_leaf, encode_mask
+from .gym import GymEnvironments, GymVectorEnvironment
+from .levels import blaming, find_level, simulator_arguments
+from .reading import LARGEST_REWARD, describe, failure, goal_function, read_metrics, read_reward, read_spaces
+
+_HIDING_SCORES = ("reward_clipping", "reward_clip", "episodic_life", "life_loss_info")
+
+
+class BatchedEnvironment(GymVectorEnvironment):
+    """An existing vector environment, under any autoreset mode.
+
+    `level` is an id for `gymnasium.make_vec`, `envpool:ID`, or a function that takes `num_envs`.
+    """
+
+    path = "adapt"
+
+
+def adapt(
+    params: BatchedEnvironment,
+    seed: np.random.SeedSequence,
+    num_envs: int | None = None,
+    render_mode: str | None = None,
+) -> Environments:
+    """Step the vector environment whole where that is right and enough, and otherwise each environment alone."""
+    for name in _HIDING_SCORES:
+        if params.additional_simulator_parameters.get(name):
+            raise params.error("additional_simulator_parameters", f"{name!r} hides the true score. Use Atari instead.")
+    count = num_envs or params.num_envs
+    with blaming(params, "level", params.level):
+        module, _, name = params.level.partition(":")
+        level = name if module == "envpool" else find_level(params.level)
+        make = BatchMaker(level, simulator_arguments(params, render_mode))
+        batch = Batch(make, [0] * count)
+    env = batch.env
+    creators: list[Callable[[], Any]] = [partial(BatchOfOne, make)]
+    per_environment = params.wrappers or params.frame_skip > 1 or params.max_episode_steps or params.num_workers
+    if type(env) in (SyncVectorEnv, AsyncVectorEnv):  # only lists of environments, which lose less in our hands
+        creators = list(env.env_fns)  # type: ignore[attr-defined]
+    elif batch.avoids_filler_steps and num_envs is None and not per_environment:
+        return WholeBatch(params, seed, batch)
+    env.close()
+    return GymEnvironments(params, seed, num_envs, render_mode, creators)
+
+
+class WholeBatch(Environments):
+    def __init__(self, params: BatchedEnvironment, seed: np.random.SeedSequence, batch: Batch) -> None:
+        super().__init__(params, seed, None)
+        self._batch, self._logged_info = batch, params.logged_info
+        env = batch.env
+        with ExitStack() as on_failure, blaming(params, "level", params.level):
+            on_failure.callback(self.close)
+            if params.max_replay_steps:
+                params.refuse_changed("max_replay_steps", because="a whole batch is never replayed")
+            self.spaces, self._mask_source = read_spaces(
+                env.single_observation_space,
+                env.single_action_space,
+                params.ignored_observations,
+                env.reset()[1],
+                has_method=hasattr(env, "action_masks"),
+                use_masks=params.use_action_masks,
+            )
+            on_failure.pop_all()
+        self.buffers = StepBuffers.allocate(self.spaces, self.num_envs)
+        self.description = f"{self.num_envs} x {params.level}, stepped as one {type(env.unwrapped).__name__}"
+        self.compute_reward = goal_function(getattr(env.unwrapped, "compute_reward", None), np.float32)
+        self.compute_terminated = goal_function(getattr(env.unwrapped, "compute_terminated", None), bool)
+        self._readers = [action_reader(self.spaces, action) for action in self.buffers.action]
+        self._scores = np.zeros(self.num_envs)
+        self._lengths = np.zeros(self.num_envs, int)
+
+    def step(self) -> Sequence[Episode]:
+        buffers, same_step = self.buffers, self._batch.mode == AutoresetMode.SAME_STEP
+        self._lengths += 1
+        with self._naming(None):
+            observations, rewards, terminated, truncated, infos = self._batch.env.step(self._actions())
+            buffers.terminated[:] = terminated
+            ended = np.logical_or(terminated, truncated)
+            buffers.truncated[:] = ended ^ buffers.terminated
+            rewards = self._checked(np.asarray(rewards))
+            self._write_all(observations, infos, final=ended & (not same_step))
+        buffers.reward[:] = rewards
+        self._scores += rewards
+        for key, array in buffers.observation.items():
+            buffers.next_observation[key][:] = array
+
+        episodes = []
+        indices = ended.nonzero()[0].tolist()
+        for index in indices:
+            with self._naming(index):
+                if same_step:
+                    observation, info = final_step(infos, index)
+                    self._write(buffers.next_observation, index, observation, info, final=True)
+                else:
+                    info = row(infos, index)
+                metrics = read_metrics(info, self._logged_info)
+            episodes.append(Episode(index, float(self._scores[index]), int(self._lengths[index]), metrics))
+            self._scores[index] = self._lengths[index] = 0
+        if indices and not same_step:
+            with self._naming(None):
+                for index, start in zip(indices, self._batch.restart(indices), strict=True):
+                    with self._naming(index):
+                        self._write(buffers.observation, index, *start, final=False)
+        return episodes
+
+    def _actions(self) -> Any:
+        space, actions = self._batch.env.single_action_space, [read() for read in self._readers]
+        if isinstance(actions[0], dict | tuple):
+            return concatenate(space, actions, create_empty_array(space, self.num_envs))
+        return np.array(actions)
+
+    def _checked(self, rewards: np.ndarray) -> np.ndarray:
+        if rewards.shape != (self.num_envs,):
+            raise InputError(f"the rewards have shape {rewards.shape}, but must have shape {(self.num_envs,)}.")
+        if rewards.dtype.kind in "biuf" and np.abs(rewards).max() <= LARGEST_REWARD:
+            return rewards
+        for index, reward in enumerate(rewards):
+            with self._naming(index):
+                read_reward(reward)
+        return rewards.astype(float)
+
+    def _write_all(self, observations: Any, infos: Any, final: np.ndarray) -> None:
+        try:
+            self._write(self.buffers.observation, None, observations, infos, final)
+        except InputError:  # go through the rows, to name the environment
+            for index in range(self.num_envs):
+                with self._naming(index):
+                    self._write(
+                        self.buffers.observation, index, row(observations, index), row(infos, index), final[index]
+                    )
+            raise
+
+    def _write(self, arrays: dict[str, np.ndarray], index: int | None, observation: Any, info: Any, final: Any) -> None:
+        """Write one environment's row, or for None all of them."""
+        rows, batch = (slice(None), (self.num_envs,)) if index is None else (index, ())
+        for key, leaf in self.spaces.observations.items():
+            arrays[key][rows] = encode_leaf(key, leaf, observation, batch)
+        if self._mask_source == "method":
+            already_reset = arrays is self.buffers.next_observation
+            mask = None if already_reset else self._batch.env.action_masks()[rows]  # type: ignore[attr-defined]
+        else:
+            mask = self._mask_source and (info if self._mask_source == "info" else observation).get(MASK)
+        if self._mask_source:
+            arrays[MASK][rows] = encode_mask(self.spaces, mask, batch, final)
+
+    @contextmanager
+    def _naming(self, index: int | None) -> Iterator[None]:
+        try:
+            yield
+        except RunError:
+            raise
+        except Exception as error:
+            if index is None:
+                raise RunError(f"the vector environment failed: {describe(error)}") from error
+            raise failure(index, int(self._lengths[index]), error) from error
+
+    def render(self) -> Any:
+        return first_frame(self._batch.env)
+
+    def close(self) -> None:
+        self._batch.env.close()
+
+    def _reset(self, seeds: list[int]) -> None:
+        self._scores[:] = self._lengths[:] = 0
+        with self._naming(None):
+            self._write_all(*self._batch.start(seeds), final=np.zeros(self.num_envs, bool))
+
+    def _reset_one(self, index: int, seed: int) -> None:
+        raise RunError("a whole batch cannot seed one environment. Pass num_envs to `build`, which makes each alone.")
