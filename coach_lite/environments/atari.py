@@ -70,8 +70,8 @@ class AtariEnvironments(GymEnvironments):
 class AtariFrames(gymnasium.Wrapper):
     """Drives the emulator frame by frame.
 
-    Sticky actions are drawn from `np_random` rather than by the emulator, whose generator only a slow reload can set.
-    That is what lets a game be replayed.
+    All chance comes from `np_random`, so that a game can be seeded and replayed without a slow reload of the ROM.
+    Sticky actions are drawn here, and each game starts from one machine state, as some keep memory across a reset.
     """
 
     def __init__(self, create: Any, stickiness: float, skip: int, pooled: int, idle_frames: int) -> None:
@@ -83,6 +83,8 @@ class AtariFrames(gymnasium.Wrapper):
         super().__init__(create())
         self.observation_space = gymnasium.spaces.Box(0, 255, (SIZE, SIZE), np.uint8)
         self.ale = self.env.get_wrapper_attr("ale")
+        self.env.reset(seed=0)  # the emulator's own generator is part of that state
+        self.switched_on = self.ale.cloneState(include_rng=True)
         self.stickiness, self.skip, self.idle_frames = stickiness, skip, idle_frames
         self.buttons = [getattr(ale_py.Action, name) for name in self.env.get_wrapper_attr("get_action_meanings")()]
         self.idle = self.held = ale_py.Action.NOOP
@@ -90,7 +92,9 @@ class AtariFrames(gymnasium.Wrapper):
         self.shrink = partial(cv2.resize, dsize=(SIZE, SIZE), interpolation=cv2.INTER_AREA)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        self.env.reset(seed=seed, options=options)
+        gymnasium.Env.reset(self.unwrapped, seed=seed)
+        self.ale.restoreState(self.switched_on)
+        self.env.reset(options=options)
         self.held = self.idle
         for _ in range(self.np_random.integers(self.idle_frames + 1)):
             self.ale.act(self.idle)

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
-from gymnasium.vector.utils import concatenate, create_empty_array
 
 from ..errors import InputError, RunError
 from ..spaces import MASK
 from .base import Environments, Episode
-from .batches import Batch, BatchMaker, BatchOfOne, final_step, first_frame, row
+from .batches import Batch, BatchMaker, BatchOfOne, final_step, first_frame, row, stack_actions
 from .buffers import StepBuffers
 from .codec import action_reader, encode_leaf, encode_mask
 from .gym import GymEnvironments, GymVectorEnvironment
@@ -88,7 +87,8 @@ class WholeBatch(Environments):
         buffers, same_step = self.buffers, self._batch.mode == AutoresetMode.SAME_STEP
         self._lengths += 1
         with self._naming(None):
-            observations, rewards, terminated, truncated, infos = self._batch.env.step(self._actions())
+            actions = stack_actions(self._batch.env.single_action_space, [read() for read in self._readers])
+            observations, rewards, terminated, truncated, infos = self._batch.env.step(actions)
             buffers.terminated[:] = terminated
             ended = np.logical_or(terminated, truncated)
             buffers.truncated[:] = ended ^ buffers.terminated
@@ -117,12 +117,6 @@ class WholeBatch(Environments):
                     with self._naming(index):
                         self._write(buffers.observation, index, *start, final=False)
         return episodes
-
-    def _actions(self) -> Any:
-        space, actions = self._batch.env.single_action_space, [read() for read in self._readers]
-        if isinstance(actions[0], dict | tuple):
-            return concatenate(space, actions, create_empty_array(space, self.num_envs))
-        return np.array(actions)
 
     def _checked(self, rewards: np.ndarray) -> np.ndarray:
         if rewards.shape != (self.num_envs,):

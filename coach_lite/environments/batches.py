@@ -31,17 +31,18 @@ class BatchMaker:
         )
 
     def __call__(self, seeds: list[int]) -> Any:
-        level, arguments = self.level, self.arguments | {"num_envs": len(seeds)}
+        level = self.level
+        arguments: dict[str, Any] = {**self.arguments, "num_envs": len(seeds)}
         if isinstance(level, str):
             envpool = import_extra("envpool", "envpool")
             if level not in envpool.list_all_envs():
                 raise InputError(f"envpool has no such id. {suggest(level, envpool.list_all_envs()):.200}")
             return envpool.make_gymnasium(level, seed=seeds, **arguments)
         if isinstance(level, EnvSpec):
-            raw = {"reward_clipping": False} if str(level.vector_entry_point).startswith("ale_py") else {}
-            if raw:
+            if str(level.vector_entry_point).startswith("ale_py"):
+                arguments["reward_clipping"] = False
                 arguments.pop("render_mode", None)  # it draws nothing
-            return gymnasium.make_vec(level, **raw, **arguments)
+            return gymnasium.make_vec(level, **arguments)
         return level(**arguments, **({"seed": seeds[0]} if self.takes_seed else {}))
 
 
@@ -121,6 +122,13 @@ def row(batch: Any, index: int) -> Any:
     return batch[index] if isinstance(batch, list) or np.ndim(batch) else batch
 
 
+def stack_actions(space: gymnasium.Space, actions: list[Any]) -> Any:
+    if not isinstance(actions[0], dict | tuple):
+        return np.array(actions)
+    batch: Any = create_empty_array(space, len(actions))
+    return concatenate(space, actions, batch)
+
+
 def final_step(infos: Mapping[str, Any], index: int) -> tuple[Any, dict[str, Any]]:
     """The last observation and info of an episode that was reset in the same step."""
     if "final_obs" not in infos:
@@ -156,7 +164,7 @@ class BatchOfOne(gymnasium.Env):
         return row(observations, 0), row(infos, 0)
 
     def step(self, action: Any) -> Step:
-        self.actions = concatenate(self.action_space, [action], create_empty_array(self.action_space, 1))
+        self.actions = stack_actions(self.action_space, [action])
         observations, rewards, terminated, truncated, infos = self.batch.env.step(self.actions)
         observation, info = self.following = row(observations, 0), row(infos, 0)
         self.ended = bool(terminated[0] or truncated[0])

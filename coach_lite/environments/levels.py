@@ -87,7 +87,8 @@ def _loaded(spec: EnvSpec) -> EnvSpec:
     if not isinstance(entry := spec.entry_point, str):
         return spec
     try:
-        return dataclasses.replace(spec, entry_point=load_env_creator(entry))
+        loaded: Any = load_env_creator(entry)
+        return dataclasses.replace(spec, entry_point=loaded)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         for package, extra in _EXTRAS.items():
             if entry.startswith(package):

@@ -59,7 +59,7 @@ def goal_function(function: Callable[..., Any] | None, dtype: type) -> GoalFunct
 
     def on_batch(achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
         with suppress(TypeError, ValueError):
-            result = np.asarray(function(achieved, desired, {}), dtype)
+            result: np.ndarray = np.asarray(function(achieved, desired, {}), dtype)
             if result.shape == (len(achieved),):  # one written for single goals may reduce the whole batch
                 return result
         return np.array([function(*goals, {}) for goals in zip(achieved, desired, strict=True)], dtype)

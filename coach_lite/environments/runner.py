@@ -42,7 +42,7 @@ class Runner:
         self.write_next = observation_writer(plan.spaces, self.next_rows, read_mask)
         self.read_action = action_reader(plan.spaces, buffers.action[index])
         self.action_bytes = buffers.action[index].data
-        self.rewards = buffers.reward.data
+        self.rewards: Any = buffers.reward.data
         self.max_replay_steps = plan.max_replay_steps
         self.final_info: dict[str, Any] = {}
 

@@ -48,6 +48,11 @@ def test_atari_resumes_exactly_with_sticky_actions_and_lost_lives():
     assert_resumes_exactly(Atari(level="ALE/Breakout-v5", terminal_on_life_loss=True), 400)
 
 
+def test_atari_resumes_a_game_that_keeps_memory_across_resets():
+    pytest.importorskip("ale_py")
+    assert_resumes_exactly(Atari(level="ALE/Frostbite-v5", max_episode_steps=150), 320)
+
+
 def test_a_vector_environment_that_is_stepped_apart_resumes_exactly():
     assert_resumes_exactly(BatchedEnvironment(level="CartPole-v1", num_envs=2, num_workers=0), 73)
 
@@ -89,6 +94,9 @@ def test_without_replay_no_step_is_taken_and_no_start_is_repeated(monkeypatch):
 
 
 def test_another_number_of_environments_is_refused():
-    with started(stepped("in_process", Counter)) as two, started(stepped("in_process", Counter, num_envs=3)) as three:
-        with pytest.raises(InputError, match="another number of environments"):
-            three.restore(two.state())
+    with (
+        started(stepped("in_process", Counter)) as two,
+        started(stepped("in_process", Counter, num_envs=3)) as three,
+        pytest.raises(InputError, match="another number of environments"),
+    ):
+        three.restore(two.state())

@@ -194,9 +194,11 @@ def test_a_live_state_must_allow_an_action(way):
 
 
 def test_a_mask_that_reset_did_not_show_is_not_silently_dropped():
-    with started(stepped("in_process", Masked, {"source": "steps only", "length": 1})) as environments:
-        with pytest.raises(RunError, match="reset's had none"):
-            environments.step()
+    with (
+        started(stepped("in_process", Masked, {"source": "steps only", "length": 1})) as environments,
+        pytest.raises(RunError, match="reset's had none"),
+    ):
+        environments.step()
 
 
 def test_masks_can_be_turned_off():
