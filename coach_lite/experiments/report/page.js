@@ -52,7 +52,7 @@ function traces(method, level, metric, { spread, suffix = "", dash = "solid" }) 
     if (seeds.length > 1) drawn.push(...seeds.map((y, index) => line(y, 0.45, 1, x.map(() => `seed ${seedNames[index]}`))));
   } else if (spread === "interval") {
     drawn.push(band(x, mean.map((y, at) => y - margin[at]), mean.map((y, at) => y + margin[at]), method.colour));
-  } else if (spread === "range") {
+  } else if (spread === "range" && seeds.length > 1) {
     drawn.push(band(x, present.map((ys) => Math.min(...ys)), present.map((ys) => Math.max(...ys)), method.colour));
   }
   const counts = present.map((ys) => `mean of ${ys.length} of ${seeds.length} seeds`);
@@ -136,7 +136,9 @@ for (const [prefix, title] of Object.entries(DIAGNOSTICS)) {
 }
 byId("trust-region").hidden = document.querySelector('[href="#trust-region"]').hidden = !byId("diagnostics").firstChild;
 
-document.addEventListener("change", () => {
-  for (const chart of charts.values()) chart.fresh = false;
+document.addEventListener("change", ({ target }) => {
+  // The methods and the axis apply to every chart; other controls, to their own section.
+  const scope = switches.includes(target) || target.id === "axis" ? document : target.closest("section");
+  for (const [plot, chart] of charts) chart.fresh &&= !scope.contains(plot);
   drawStale();
 });
