@@ -121,7 +121,7 @@ def like(template: Any, values: Any) -> Any:
     if isinstance(template, distributions.Categorical):
         return distributions.Categorical(logits=values.log_probs, validate_args=False)
     if isinstance(template, distributions.Normal):
-        return distributions.Normal(*_in_form(values, DiagonalGaussian), validate_args=False)
+        return distributions.Normal(values.mean, _in_form(values, DiagonalGaussian).scale, validate_args=False)
     if isinstance(template, distributions.MultivariateNormal):
         factor = _in_form(values, CholeskyGaussian).scale
         return distributions.MultivariateNormal(values.mean, scale_tril=factor, validate_args=False)

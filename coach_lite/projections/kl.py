@@ -24,7 +24,7 @@ from ..functional.gaussians import (
 from .base import Projection, ProjectionParameters
 from .discrete import project_categorical
 
-_NEWTON_STEPS = {5e-5: 1, 1e-3: 2, 0.1: 3, 0.5: 4}
+_NEWTON_STEPS = {5e-5: 1, 1e-3: 2, 0.1: 3, 0.5: 5}
 """For a `cov_bound` up to each key, the steps that reach rounding error in float32. float64 takes one more."""
 _SMALLEST_BOUND = 1e-10
 
