@@ -1,0 +1,111 @@
+"""Times each projection, forward and with its backward pass, on float32 inputs with a covariance per state.
+
+    python benchmarks/projections.py [--device cuda] [--quick]
+
+Prints a Markdown table of microseconds per call: CPU time on one thread, or on CUDA the elapsed time of eager calls and
+of replaying them as a graph.
+"""
+
+import argparse
+import itertools
+import time
+from collections.abc import Callable
+
+import torch
+
+import coach_lite as cl
+from coach_lite.functional.categorical import Categorical
+from coach_lite.functional.gaussians import DiagonalGaussian, RootGaussian
+from coach_lite.projections.base import Projection
+
+KINDS = {
+    "Frobenius": cl.FrobeniusProjectionParameters,
+    "Wasserstein": cl.WassersteinProjectionParameters,
+    "KL": cl.KLProjectionParameters,
+}
+MEMORY_LIMIT = 2e9
+LIVE_COPIES = 24
+"""How many tensors of the scale's size a backward pass may hold at once, rounded up."""
+
+
+def random_policy(projection: Projection, policy: str, batch: int, size: int, device: str) -> tuple:
+    mean = torch.randn(batch, size, device=device)
+    std = torch.rand_like(mean) + 0.5
+    if policy == "discrete":
+        return Categorical.from_logits(mean)
+    if policy == "diagonal":
+        return DiagonalGaussian(mean, std)
+    factor = std.diag_embed() + torch.randn(batch, size, size, device=device).tril(-1) / size
+    return projection.full_form(mean, factor @ factor.mT if projection.full_form is RootGaussian else factor)
+
+
+def captured(call: Callable[[], object]) -> Callable[[], object]:
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        call()
+    with torch.cuda.graph(graph, stream=stream):
+        call()
+    return graph.replay
+
+
+def microseconds(call: Callable[[], object], device: str, seconds: float) -> float:
+    def clock() -> float:
+        if device == "cpu":
+            return time.process_time()
+        torch.cuda.synchronize()
+        return time.perf_counter()
+
+    call()
+    for repeats in (2**power for power in itertools.count()):
+        start = clock()
+        for _ in range(repeats):
+            call()
+        elapsed = clock() - start
+        if elapsed >= seconds:
+            break
+    return 1e6 * elapsed / repeats
+
+
+def measure(projection: Projection, policy: str, batch: int, size: int, device: str, seconds: float) -> list[float]:
+    p, q = (random_policy(projection, policy, batch, size, device) for _ in range(2))
+    inputs = [tensor.requires_grad_() for tensor in p]
+    upstream = [torch.randn_like(tensor) for tensor in p]
+
+    @torch.no_grad()
+    def forward() -> object:
+        return projection(p, q)
+
+    def with_backward() -> object:
+        return torch.autograd.grad(tuple(projection(p, q)), inputs, upstream)
+
+    times = [microseconds(call, device, seconds) for call in (forward, with_backward)]
+    if device == "cuda":
+        times += [microseconds(captured(call), device, seconds) for call in (forward, with_backward)]
+    return times
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--quick", action="store_true", help="fewer sizes and repeats, for a run of a few seconds")
+    options = parser.parse_args()
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    batches, sizes, seconds = (
+        ([64, 4096], [2, 16], 0.02) if options.quick else ([64, 4096, 65_536], [2, 6, 16, 64], 0.1)
+    )
+
+    columns = ["projection", "policy", "batch", "dimensions", "forward", "with backward"]
+    columns += ["graph forward", "graph with backward"] if options.device == "cuda" else []
+    print("|", " | ".join(columns), "|\n" + "|---" * len(columns) + "|")
+    for kind, policy, batch, size in itertools.product(KINDS, ["diagonal", "full", "discrete"], batches, sizes):
+        projection = KINDS[kind]().build()
+        memory = 4 * LIVE_COPIES * batch * size * (size if policy == "full" else 1)
+        if memory <= MEMORY_LIMIT and (policy != "discrete" or projection.supports_discrete):
+            times = measure(projection, policy, batch, size, options.device, seconds)
+            print("|", " | ".join([kind, policy, *(f"{number:,.0f}" for number in (batch, size, *times))]), "|")
+
+
+if __name__ == "__main__":
+    main()
