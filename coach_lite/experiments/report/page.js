@@ -72,7 +72,7 @@ function figure(tracesOf, { title, log, bound }) {
     xaxis: { ...axis, title: { text: AXIS_TITLES[byId("axis").value], standoff: 8 } },
     yaxis: {
       ...axis, title: { text: plain(title), standoff: 8 },
-      type: log ? "log" : "linear", exponentformat: "e", minorloglabels: "complete",
+      type: log ? "log" : "linear", nticks: log ? 4 : 8, exponentformat: "e", minexponent: 5, minorloglabels: "complete",
     },
     shapes: bound && drawn.length ? [edge] : [],
     annotations: drawn.length ? [] : [{ text: "Not logged", showarrow: false, xref: "paper", yref: "paper" }],

@@ -85,7 +85,7 @@ def _settings(methods: list[Method]) -> dict[str, Any]:
             columns += [(f"{method.name} on {level}", run) for level, run in examples.items()]
         else:
             columns.append((method.name, next(iter(examples.values()))))
-    paths = differing([run for _, run in columns])
+    paths = sorted(differing([run for _, run in columns]), key=lambda path: path.removesuffix(".type"))
     rows = [(path, [run.settings.get(path, UNSET) for _, run in columns]) for path in paths]
     return {"columns": [name for name, _ in columns], "rows": rows}
 
