@@ -2,13 +2,16 @@
 
 import importlib
 import sys
+import sysconfig
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import reduce
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .errors import InputError, suggest
+from .errors import InputError, RunError, suggest
 
 _FILE_MODULE_PREFIX = "coach_lite_file_"
 _loaded: dict[tuple[Path, bytes], ModuleType] = {}
@@ -68,8 +71,27 @@ def reference(target: Any) -> str:
 
 def users_line(error: BaseException) -> str | None:
     """The innermost line of a traceback that is in neither coach_lite nor an installed library."""
-    libraries = (str(Path(__file__).parent), sys.prefix + "/lib", sys.base_prefix + "/lib", sys.prefix + "/bin", "<")
-    for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        if not frame.filename.startswith(libraries) and "site-packages" not in frame.filename:
-            return f"{frame.filename}, line {frame.lineno}:\n    {frame.line}"
-    return None
+    libraries = (str(Path(__file__).parent), *(sysconfig.get_path(name) for name in ("stdlib", "scripts")), "<")
+    places = [(frame.filename, frame.lineno, frame.line) for frame in traceback.extract_tb(error.__traceback__)]
+    if isinstance(error, SyntaxError):
+        places.append((str(error.filename), error.lineno, (error.text or "").strip()))
+    own = [place for place in places if not place[0].startswith(libraries) and "site-packages" not in place[0]]
+    return "{}, line {}:\n    {}".format(*own[-1]) if own else None
+
+
+@contextmanager
+def blaming_users_code() -> Iterator[None]:
+    """Report an error that passes through a user's file as bad input, with that line."""
+    try:
+        yield
+    except Exception as error:
+        line = users_line(error)
+        if line is None or isinstance(error, RunError):
+            raise
+        if isinstance(error, InputError):
+            if not hasattr(error, "__notes__"):
+                error.add_note(f"In {line}")
+            raise
+        blamed = InputError(f"{type(error).__name__}: {getattr(error, 'msg', error)}")
+        blamed.add_note(f"In {line}")
+        raise blamed from error

@@ -155,7 +155,9 @@ class ActionSpace:
         return not self.choices
 
     def __str__(self) -> str:
-        parts = [f"{self.dimensions} continuous"] * bool(self.dimensions)
+        parts = [f"{self.dimensions} continuous{'' if self.bounded.all() else ' without finite bounds'}"] * bool(
+            self.dimensions
+        )
         parts += [f"discrete with {' x '.join(map(str, self.choices))} options"] * bool(self.choices)
         return " and ".join(parts)
 

@@ -1,0 +1,66 @@
+"""The base of off-policy agents whose actor climbs a critic of the state and a continuous action."""
+
+import torch
+from torch import Tensor
+
+from ..functional.atoms import Atoms, lowest
+from ..functional.batches import Batch, Observation
+from ..heads.value import ValueHead
+from ..networks.head import Head
+from ..networks.network import Branch, Mode, NetworkParameters, Pass
+from ..spaces import ACTION, Leaf
+from .base import AgentContext, Losses, Objective
+from .composition import require_actions
+from .off_policy import OffPolicyAgent, OffPolicyAgentParameters, value_losses
+
+
+class ContinuousControlAgent(OffPolicyAgent):
+    """A subclass defines `backup` and `actor_losses`. The critic may be any value head, with any number of members."""
+
+    supports_recurrence = False
+    actor: Branch
+    critic: Branch
+    target_critic: Branch
+
+    def __init__(
+        self, params: OffPolicyAgentParameters, context: AgentContext, role: type[Head], example: str, period: int = 1
+    ) -> None:
+        actions = context.actions
+        require_actions(params, actions, actions.is_box and bool(actions.bounded.all()), "a Box with finite bounds")
+        super().__init__(params, context)
+        self.claim("actor", role, example, ensemble=False)
+        self.claim("critic", ValueHead, "VHeadParameters")
+        self.add_target("target_critic", self.critic)
+        actor = self.network_of(self.actor)
+        if actor == self.network_of(self.critic):
+            raise params.error(
+                "network_wrappers", "the critic takes the actor's output, so each needs its own network."
+            )
+        self.objectives = [
+            Objective(self.critic_losses, [name for name in self.networks if name != actor]),
+            Objective(self.actor_losses, [actor], period),
+        ]
+
+    def action_input(self, network: NetworkParameters) -> Leaf | None:
+        components = [head.component() for head in network.heads_parameters]
+        is_critic = any(isinstance(kind, type) and issubclass(kind, ValueHead) for kind in components)
+        return Leaf.box([self.context.actions.dimensions], low=-1, high=1) if is_critic else None
+
+    def values(self, critic: Branch, observation: Observation, action: Tensor, mode: Mode = Mode.ACT) -> list[Atoms]:
+        return [atoms.only() for atoms in Pass(observation | {ACTION: action}, mode)(critic)]
+
+    def next_value(self, batch: Batch, action: Tensor) -> Atoms:
+        return lowest(self.values(self.target_critic, batch.next_observation, action))
+
+    def backup(self, batch: Batch) -> Atoms:
+        """The target that all members of the critic share."""
+        raise NotImplementedError
+
+    def critic_losses(self, batch: Batch) -> Losses:
+        with torch.no_grad():
+            target = self.backup(batch)
+        predictions = self.values(self.critic, batch.observation, batch.action, Mode.LEARN)
+        return value_losses(self.critic, predictions, [target] * len(predictions))
+
+    def actor_losses(self, batch: Batch) -> Losses:
+        raise NotImplementedError

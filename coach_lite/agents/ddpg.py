@@ -1,0 +1,120 @@
+"""Deterministic policy gradients: DDPG (Lillicrap et al., 2016), and TD3 (Fujimoto et al., 2018) as other defaults."""
+
+from typing import Any
+
+import torch
+
+from ..exploration.base import ExplorationParameters
+from ..exploration.noise import AdditiveNoiseParameters, OUProcessParameters
+from ..functional.atoms import Atoms
+from ..functional.batches import Batch
+from ..functional.decisions import DeterministicAction
+from ..heads.actor import DDPGActorHead, DDPGActorHeadParameters
+from ..heads.value import DDPGVHeadParameters, TD3VHeadParameters
+from ..networks.embedders import EmbedderScheme, InputEmbedderParameters
+from ..networks.middlewares import FCMiddlewareParameters
+from ..networks.network import Branch, Mode, NetworkParameters, Pass
+from ..parameters import Count
+from ..schedules import Scheduled, ScheduledFraction, ScheduledNonNegative
+from ..spaces import ACTION, OBSERVATION
+from .base import AgentContext, Losses
+from .continuous_control import ContinuousControlAgent
+from .off_policy import OffPolicyAgentParameters, OffPolicyAlgorithmParameters
+
+
+def _network(**settings: Any) -> NetworkParameters:
+    return NetworkParameters(optimizer_epsilon=1e-8, adam_optimizer_beta2=0.999, **settings)
+
+
+class DDPGAlgorithmParameters(OffPolicyAlgorithmParameters):
+    rate_for_copying_weights_to_target: ScheduledFraction = 0.001
+    action_penalty: ScheduledNonNegative = 0.0
+    """The weight of the mean square of the action before tanh, which keeps the actor from saturating."""
+    clip_critic_targets: tuple[float, float] | None = None
+    """The range to which the critic's targets are clipped."""
+    policy_noise: ScheduledNonNegative = 0.0
+    """The deviation of the noise on the target's action, on the scale -1 to 1."""
+    noise_clipping: ScheduledNonNegative = 0.5
+    """The limit of that noise."""
+    update_policy_every_x_episode_steps: Count = 1
+    """Updates of the critic for each update of the actor."""
+
+
+class DDPGAgentParameters(OffPolicyAgentParameters):
+    path = "DDPGAgent"
+
+    algorithm: DDPGAlgorithmParameters = DDPGAlgorithmParameters()
+    network_wrappers: dict[str, NetworkParameters] = {
+        "actor": _network(heads_parameters=[DDPGActorHeadParameters()], learning_rate=1e-4, batch_size=64),
+        "critic": _network(
+            input_embedders_parameters={
+                OBSERVATION: InputEmbedderParameters(),
+                ACTION: InputEmbedderParameters(scheme=EmbedderScheme.Shallow),
+            },
+            heads_parameters=[DDPGVHeadParameters()],
+            learning_rate=1e-3,
+            batch_size=64,
+        ),
+    }
+    exploration: ExplorationParameters | None = OUProcessParameters()
+
+
+class TD3AlgorithmParameters(DDPGAlgorithmParameters):
+    rate_for_copying_weights_to_target: ScheduledFraction = 0.005
+    policy_noise: ScheduledNonNegative = 0.2
+    update_policy_every_x_episode_steps: Count = 2
+
+
+class TD3AgentParameters(DDPGAgentParameters):
+    algorithm: DDPGAlgorithmParameters = TD3AlgorithmParameters()
+    network_wrappers: dict[str, NetworkParameters] = {
+        "actor": _network(heads_parameters=[DDPGActorHeadParameters()], learning_rate=1e-3, batch_size=100),
+        "critic": _network(
+            input_embedders_parameters={
+                OBSERVATION: InputEmbedderParameters(),
+                ACTION: InputEmbedderParameters(scheme=EmbedderScheme.Shallow),
+            },
+            middleware_parameters=FCMiddlewareParameters(num_streams=2),
+            heads_parameters=[TD3VHeadParameters()],
+            learning_rate=1e-3,
+            batch_size=100,
+        ),
+    }
+    exploration: ExplorationParameters | None = AdditiveNoiseParameters(noise_schedule=0.05)
+
+
+class DDPGAgent(ContinuousControlAgent):
+    decision = DeterministicAction
+    target_actor: Branch
+
+    def __init__(self, params: DDPGAgentParameters, context: AgentContext) -> None:
+        algorithm = params.algorithm
+        period = algorithm.update_policy_every_x_episode_steps
+        super().__init__(params, context, DDPGActorHead, "DDPGActorHeadParameters", period)
+        self.add_target("target_actor", self.actor)
+        self.action_penalty = Scheduled(algorithm.action_penalty)
+        self.policy_noise, self.noise_limit = Scheduled(algorithm.policy_noise), Scheduled(algorithm.noise_clipping)
+        if self.policy_noise.always_zero:
+            algorithm.refuse_changed("noise_clipping", because="policy_noise is 0")
+        self.target_range = algorithm.clip_critic_targets
+        if self.target_range and self.target_range[0] >= self.target_range[1]:
+            raise algorithm.error("clip_critic_targets", "the lower bound must come first.")
+
+    def decide(self, forward: Pass) -> DeterministicAction:
+        return forward(self.actor)[0]
+
+    def backup(self, batch: Batch) -> Atoms:
+        action = Pass(batch.next_observation)(self.target_actor)[0].action
+        if not self.policy_noise.always_zero:
+            noise = (self.policy_noise() * torch.randn_like(action)).clamp(-self.noise_limit(), self.noise_limit())
+            action = (action + noise).clamp(-1, 1)
+        target = self.next_value(batch, action).backed_up(batch.reward, batch.discount)
+        return target._replace(locations=target.locations.clamp(*self.target_range)) if self.target_range else target
+
+    def actor_losses(self, batch: Batch) -> Losses:
+        prediction = self.decide(Pass(batch.observation, Mode.LEARN))
+        value = self.values(self.critic, batch.observation, prediction.action)[0].mean()
+        terms = {self.actor.name: self.actor.loss([prediction], [value])}
+        if not self.action_penalty.always_zero and prediction.unsquashed is not None:
+            terms["action_penalty"] = self.action_penalty() * prediction.unsquashed.square().mean(-1)
+        return Losses(terms)

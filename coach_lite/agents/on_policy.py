@@ -1,0 +1,151 @@
+"""The bases of agents that learn from their latest rollout and then discard it."""
+
+from collections.abc import Callable
+from enum import StrEnum
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..functional.atoms import Atoms, mean_value
+from ..functional.batches import Batch, Observation
+from ..functional.decisions import ActionDistribution
+from ..functional.returns import generalized_advantages
+from ..heads.value import ValueHead
+from ..memories.base import Memory, MemoryContext
+from ..memories.rollout import Rollout
+from ..networks.head import Head
+from ..networks.network import Branch, Pass
+from ..schedules import Scheduled, ScheduledFraction, ScheduledNonNegative
+from ..spaces import MASK
+from ..units import EnvironmentSteps
+from .base import Agent, AgentContext, AgentParameters, AlgorithmParameters, Losses, Objective
+from .composition import refuse_random_layers
+
+
+class RolloutAlgorithmParameters(AlgorithmParameters):
+    num_consecutive_playing_steps: EnvironmentSteps = EnvironmentSteps(num_steps=2048)
+    """The length of a rollout over all environments, rounded up so that each takes as many steps."""
+
+
+class RolloutAgent(Agent):
+    """A subclass defines `annotate` too."""
+
+    on_policy = True
+    epochs = 1
+
+    def make_memory(self, context: Callable[..., MemoryContext]) -> Memory:
+        algorithm: Any = self.params.algorithm
+        steps = algorithm.num_consecutive_playing_steps.num_steps
+        if steps < 2:
+            raise algorithm.error("num_consecutive_playing_steps", "a rollout needs at least 2 steps.")
+        memory = Rollout(algorithm, context(n_step=1), steps, self.epochs)
+        self.playing_period, self.updates_per_round = EnvironmentSteps(num_steps=memory.size), memory.updates
+        with torch.no_grad():
+            memory.annotate(self.annotate(memory.everything()))  # sets the columns aside, for the compiler to find
+        return memory
+
+    def annotate(self, rollout: Batch) -> dict[str, Any]:
+        """Columns computed once from the whole rollout, which come back in `Batch.extras`. It changes no state."""
+        raise NotImplementedError
+
+    def begin_round(self, memory: Rollout) -> None:
+        memory.annotate(self.annotate(memory.everything()))
+        memory.shuffle()
+
+    def by_time(self, *columns: Tensor) -> list[Tensor]:
+        """Columns of the whole rollout as [time, env]."""
+        return [column.view(-1, self.context.num_envs) for column in columns]
+
+
+class PolicyAlgorithmParameters(RolloutAlgorithmParameters):
+    beta_entropy: ScheduledNonNegative = 0.0
+    """The weight of the entropy bonus."""
+
+
+class PolicyAgent(RolloutAgent):
+    """An agent with a stochastic policy, on any action space. A subclass defines `losses`."""
+
+    decision = ActionDistribution
+    policy: Branch
+
+    def __init__(
+        self, params: AgentParameters, context: AgentContext, role: type[Head], example: str, **head_context: Any
+    ) -> None:
+        super().__init__(params, context, **head_context)
+        self.claim("policy", role, example, ensemble=False)
+        refuse_random_layers(self.policy)
+        self.beta_entropy = Scheduled(params.algorithm.beta_entropy)  # type: ignore[attr-defined]
+        self.objectives = [Objective(self.losses, list(self.networks))]
+
+    def decide(self, forward: Pass) -> ActionDistribution:
+        return forward(self.policy)[0].masked(forward.observation.get(MASK))
+
+    def losses(self, batch: Batch) -> Losses:
+        raise NotImplementedError
+
+    def entropy_bonus(self, distribution: ActionDistribution) -> dict[str, Tensor]:
+        return {} if self.beta_entropy.always_zero else {"entropy": -self.beta_entropy() * distribution.entropy()}
+
+
+class PolicyGradientRescaler(StrEnum):
+    """What multiplies the gradient of the log-probability."""
+
+    TOTAL_RETURN = "TOTAL_RETURN"
+    FUTURE_RETURN = "FUTURE_RETURN"
+    FUTURE_RETURN_NORMALIZED_BY_EPISODE = "FUTURE_RETURN_NORMALIZED_BY_EPISODE"
+    FUTURE_RETURN_NORMALIZED_BY_TIMESTEP = "FUTURE_RETURN_NORMALIZED_BY_TIMESTEP"
+    A_VALUE = "A_VALUE"
+    GAE = "GAE"
+
+
+class AdvantageAlgorithmParameters(PolicyAlgorithmParameters):
+    policy_gradient_rescaler: PolicyGradientRescaler = PolicyGradientRescaler.GAE
+    """GAE, or A_VALUE for the return to the end of the rollout minus the value."""
+    gae_lambda: ScheduledFraction = 0.95
+    """The decay of the advantage's trace."""
+    estimate_state_value_using_gae: bool = True
+    """Whether the critic's target is the lambda-return rather than the return to the end of the rollout."""
+
+
+class AdvantageAgent(PolicyAgent):
+    """A policy beside a critic, which may be any value head."""
+
+    critic: Branch
+
+    def __init__(
+        self, params: AgentParameters, context: AgentContext, role: type[Head], example: str, **head_context: Any
+    ) -> None:
+        super().__init__(params, context, role, example, **head_context)
+        self.claim("critic", ValueHead, "VHeadParameters")
+        algorithm: Any = params.algorithm
+        if algorithm.policy_gradient_rescaler not in (PolicyGradientRescaler.GAE, PolicyGradientRescaler.A_VALUE):
+            raise algorithm.error("policy_gradient_rescaler", "an agent with a critic takes GAE or A_VALUE.")
+        self.gae_for_policy = algorithm.policy_gradient_rescaler == PolicyGradientRescaler.GAE
+        self.gae_for_critic = algorithm.estimate_state_value_using_gae
+        if not (self.gae_for_policy or self.gae_for_critic):
+            algorithm.refuse_changed("gae_lambda", because="neither the policy nor the critic uses GAE")
+        self.gae_lambda = Scheduled(algorithm.gae_lambda)
+
+    def value(self, observation: Observation) -> Tensor:
+        return mean_value(Pass(observation)(self.critic)).squeeze(1)
+
+    def annotate(self, rollout: Batch) -> dict[str, Any]:
+        value, next_value = self.value(rollout.observation), self.value(rollout.next_observation)
+        columns = self.by_time(rollout.reward, value, next_value, rollout.discount, rollout.done)
+        advantages = {
+            gae: generalized_advantages(*columns, self.gae_lambda() if gae else 1.0).flatten()  # type: ignore[call-arg]
+            for gae in {self.gae_for_policy, self.gae_for_critic}
+        }
+        target = value + advantages[self.gae_for_critic]
+        return {"advantage": advantages[self.gae_for_policy], "value": value, "value_target": target}
+
+    def critic_loss(self, forward: Pass, batch: Batch) -> dict[str, Tensor]:
+        target, old_value = Atoms.scalar(batch.extras["value_target"]), batch.extras["value"]
+        pairs = zip(self.critic.members, forward(self.critic), strict=True)
+        losses = [head.loss_from_rollout(atoms.only(), target, old_value) for head, atoms in pairs]
+        return {self.critic.name: self.critic.total(losses)}
+
+    def end_round(self, memory: Rollout) -> dict[str, Tensor]:
+        value, target = memory.annotations["value"], memory.annotations["value_target"]
+        return {"value": value, "explained_variance": 1 - (target - value).var() / (target.var() + 1e-8)}

@@ -1,0 +1,28 @@
+"""The `coach-lite` command. Exit status is 0 on success, 2 for bad input and 1 for a failed run."""
+
+import sys
+
+import typer
+
+from .commands.presets import list_presets, show, validate
+from .commands.report import report
+from .commands.run import run
+from .errors import InputError, RunError
+
+app = typer.Typer(
+    help="Declarative reinforcement learning.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (run, list_presets, show, validate, report):
+    app.command("list" if command is list_presets else None)(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="coach-lite")
+    except (InputError, RunError) as error:
+        print(f"Error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,70 @@
+import json
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import typer
+
+from .options import Device, Eager, Level, Preset, Presets, Settings, Steps, Threads, configured
+
+
+def list_presets() -> None:
+    """List the shipped presets."""
+    from ..experiments import presets
+
+    descriptions = presets.list_presets()
+    for name, description in descriptions.items():
+        print(f"{name:{max(map(len, descriptions))}}  {description}")
+
+
+def show(preset: Preset, level: Level = None, steps: Steps = None, settings: Settings = None) -> None:
+    """Print a preset's resolved settings and its network graph."""
+    manager = configured(preset, level, steps, settings)
+    graph = manager.describe()
+    print(*_outline(json.loads(manager.model_dump_json())), "", graph, sep="\n")
+
+
+def _outline(tree: Any, indent: str = "") -> Iterator[str]:
+    """The keys that lead to a value, joined by dots, are its path for --set."""
+    for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
+        if len(short := _on_one_line(value)) < 70 or not isinstance(value, dict | list):
+            yield from [f"{indent}{key}: {short}"] * (key != "type")
+        else:
+            yield f"{indent}{key}: {value.get('type', '') if isinstance(value, dict) else ''}".rstrip()
+            yield from _outline(value, indent + "  ")
+
+
+def _on_one_line(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_on_one_line, value))}]"
+    if not isinstance(value, dict):
+        return repr(value)
+    if "type" not in value:
+        return f"{{{', '.join(f'{key!r}: {_on_one_line(item)}' for key, item in value.items())}}}"
+    return f"{value['type']}({', '.join(f'{k}={_on_one_line(item)}' for k, item in value.items() if k != 'type')})"
+
+
+def validate(
+    presets: Presets,
+    seeds: Annotated[int, typer.Option(metavar="N", min=1, help="Try seeds 0 to N-1. Most of them must pass.")] = 1,
+    settings: Settings = None,
+    device: Device = "auto",
+    threads: Threads = None,
+    eager: Eager = False,
+) -> None:
+    """Train each preset against its own pass mark."""
+    from ..experiments import validation
+    from ..training.progress import Notices
+
+    managers = [configured(preset, settings=settings) for preset in presets]
+    for manager in managers:
+        validation.check_has_pass_mark(manager)
+    failed, launch = [], {"device": device, "threads": threads, "eager": eager, "callbacks": [Notices()]}
+    for manager in managers:
+        passes = 0
+        for seed in range(seeds):
+            verdict = validation.validate(manager, seed, **launch)
+            print(f"{manager.name}, seed {seed}: {verdict}", flush=True)
+            passes += verdict.passed
+        failed += [str(manager.name)] * (2 * passes <= seeds)
+    print(f"{len(managers) - len(failed)} of {len(managers)} presets passed.", *(f"Failed: {name}" for name in failed))
+    raise typer.Exit(1 if failed else 0)

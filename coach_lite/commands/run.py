@@ -1,0 +1,23 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .options import Device, Eager, Level, Preset, Settings, Steps, Threads, configured
+
+
+def run(
+    preset: Preset,
+    level: Level = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="0, or that of the run being resumed.")] = None,
+    steps: Steps = None,
+    settings: Settings = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run directory. A new one under runs/.")] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue the run in --out, or start it.")] = False,
+    device: Device = "auto",
+    threads: Threads = None,
+    eager: Eager = False,
+) -> None:
+    """Train an agent."""
+    manager = configured(preset, level, steps, settings)
+    manager.improve(out, seed, resume=resume, device=device, threads=threads, eager=eager)

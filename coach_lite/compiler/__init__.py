@@ -1,0 +1,1 @@
+"""The fast path. Torch's private APIs are used in this package and nowhere else."""

@@ -1,0 +1,97 @@
+"""Keeps one compiled library for each recording in a cache on disk, and loads it."""
+
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+import torch
+from filelock import FileLock
+
+from .recording import Recording
+
+LIBRARY = "step.so"
+JOB = "job.json"
+
+
+def cache_directory() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "coach_lite"
+    return Path(os.environ.get("COACH_LITE_CACHE") or default).absolute()
+
+
+def compile_recordings(
+    recordings: Mapping[str, Recording], say: Callable[[str], None]
+) -> dict[str, Callable[[], None]]:
+    compiler = shutil.which(os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++"))
+    if compiler is None:
+        say("Running eagerly, which is slower, because there is no C++ compiler. Install g++, or set CXX.")
+        return {}
+    toolchain = _toolchain(compiler)
+    jobs = {
+        name: json.dumps({"source": recording.source, "signature": recording.signature, **toolchain})
+        for name, recording in recordings.items()
+    }
+    entries = {name: cache_directory() / hashlib.sha256(job.encode()).hexdigest()[:32] for name, job in jobs.items()}
+    log = _build({entries[name]: job for name, job in jobs.items() if not (entries[name] / LIBRARY).exists()}, say)
+    compiled: dict[str, Callable[[], None]] = {}
+    for name, entry in entries.items():
+        if (entry / LIBRARY).exists():
+            runner = torch._C._aoti.AOTIModelContainerRunnerCpu(str(entry / LIBRARY), 1)
+            compiled[name] = partial(runner.run, recordings[name].inputs)  # type: ignore[assignment]
+        else:
+            say(f"The {name} step runs eagerly, which is slower, because it did not compile. See {log}.")
+    return compiled
+
+
+def _toolchain(compiler: str) -> dict[str, object]:
+    """All that shapes a library besides the recording. Leaving something out would allow a stale entry."""
+    builder = b"".join((Path(__file__).parent / name).read_bytes() for name in ("building.py", "products.py"))
+    return {
+        "threads": torch.get_num_threads(),
+        "torch": [torch.__version__, torch.version.git_version],
+        "compiler": subprocess.run([compiler, "--version"], capture_output=True, text=True).stdout,
+        "processor": {key: value for key, value in sorted(torch.cpu.get_capabilities().items()) if value is True},
+        "builder": hashlib.sha256(builder).hexdigest(),
+        "environment": sorted(
+            item for item in os.environ.items() if item[0].startswith("TORCHINDUCTOR_") and "CACHE" not in item[0]
+        ),
+    }
+
+
+def _build(jobs: Mapping[Path, str], say: Callable[[str], None]) -> Path | None:
+    """Compile the entries that are missing, and return the log if one failed."""
+    if not jobs:
+        return None
+    say(f"Compiling, which takes about half a minute. Later runs reuse the result from {cache_directory()}.")
+    cache_directory().mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        for entry in sorted(jobs):  # runs that need the same library wait for one another, and compile it once
+            stack.enter_context(FileLock(entry.with_suffix(".lock")))
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=cache_directory())))
+        folders = {entry: scratch / entry.name for entry in jobs if not (entry / LIBRARY).exists()}
+        if not folders:
+            return None
+        for entry, folder in folders.items():
+            folder.mkdir()
+            (folder / JOB).write_text(jobs[entry])
+        # A process of its own keeps Inductor's memory and warnings out of the run, and can use every core.
+        command = [sys.executable, "-P", "-m", f"{__package__}.building", *map(str, folders.values())]
+        search_path = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(search_path)}
+        output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT).stdout
+        log = None
+        for entry, folder in folders.items():
+            if (folder / JOB).exists():  # the builder removes it once the library is whole
+                log = entry.with_suffix(".log")
+                log.write_bytes(output)
+            else:
+                shutil.rmtree(entry, ignore_errors=True)
+                folder.rename(entry)
+        return log

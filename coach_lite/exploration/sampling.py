@@ -1,0 +1,44 @@
+"""Policies that draw from the head's own distribution, and evaluate with its mode."""
+
+from typing import Any
+
+from torch import Tensor
+
+from ..functional.decisions import ActionDistribution, SquashedGaussian
+from .base import Exploration, ExplorationContext, ExplorationParameters
+
+
+class Sampling(Exploration):
+    """What an agent with a stochastic policy does when its `exploration` is None, on any action space."""
+
+    accepts = (ActionDistribution, SquashedGaussian)
+    on_policy = True
+
+    def explore(self, decision: Any) -> Tensor:
+        return decision.sample()
+
+
+class CategoricalParameters(ExplorationParameters):
+    """Samples discrete actions from the policy."""
+
+    path = "CategoricalSampling"
+
+
+class CategoricalSampling(Sampling):
+    def __init__(self, params: CategoricalParameters, context: ExplorationContext) -> None:
+        super().__init__(params, context)
+        if context.actions.dimensions:
+            raise params.error("", f"needs discrete actions, but they are {context.actions}. Set it to None.")
+
+
+class ContinuousEntropyParameters(ExplorationParameters):
+    """Samples continuous actions from the policy, whose head learns the spread."""
+
+    path = "ContinuousSampling"
+
+
+class ContinuousSampling(Sampling):
+    def __init__(self, params: ContinuousEntropyParameters, context: ExplorationContext) -> None:
+        super().__init__(params, context)
+        if context.actions.choices:
+            raise params.error("", f"needs continuous actions, but they are {context.actions}. Set it to None.")

@@ -1,0 +1,28 @@
+"""Returns and advantages over [time, ...] tensors."""
+
+import torch
+from torch import Tensor
+
+
+def discounted_sums(values: Tensor, decay: Tensor) -> Tensor:
+    """Solve y[t] = values[t] + decay[t] y[t + 1], with nothing after the last row.
+
+    The horizon doubles in each pass, so a rollout of 2,048 steps takes 11 passes rather than 2,048.
+    """
+    span = 1
+    while span < len(values):
+        values = torch.cat([values[:-span] + decay[:-span] * values[span:], values[-span:]])
+        decay = torch.cat([decay[:-span] * decay[span:], decay[-span:]])
+        span *= 2
+    return values
+
+
+def generalized_advantages(
+    reward: Tensor, value: Tensor, next_value: Tensor, discount: Tensor, done: Tensor, trace_decay: Tensor | float
+) -> Tensor:
+    """GAE (Schulman et al., 2016). `discount` is 0 after termination, and `done` cuts the trace at any episode end."""
+    return discounted_sums(reward + discount * next_value - value, discount * trace_decay * ~done)
+
+
+def standardized(values: Tensor) -> Tensor:
+    return (values - values.mean()) / (values.std() + 1e-8)

@@ -1,0 +1,62 @@
+"""Actors of continuous actions, which learn by climbing a critic."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from ..functional.decisions import DeterministicAction, SquashedGaussian
+from ..functional.gaussians import DiagonalGaussian
+from ..networks.head import Head, HeadContext, HeadParameters
+from ..parameters import Positive
+
+
+class DDPGActorHeadParameters(HeadParameters):
+    """One action, kept inside the bounds by tanh."""
+
+    path = "DDPGActorHead"
+
+
+class DDPGActorHead(Head):
+    auxiliary = False
+
+    def __init__(self, params: DDPGActorHeadParameters, context: HeadContext) -> None:
+        super().__init__(params, context)
+        self.output = self.layers(context.actions.dimensions)
+
+    def forward(self, features: Tensor) -> DeterministicAction:
+        unsquashed = self.output(features)
+        return DeterministicAction(unsquashed.tanh(), unsquashed)
+
+    def loss(self, prediction: DeterministicAction, target: Tensor) -> Tensor:
+        """`target` is the critic's value of the predicted action, with its gradient."""
+        return -target
+
+
+class SACPolicyHeadParameters(HeadParameters):
+    """A squashed Gaussian, and the temperature that weighs its entropy (Haarnoja et al., 2018)."""
+
+    path = "SACPolicyHead"
+
+    initial_temperature: Positive = 1.0
+    """The first weight of the entropy against the reward."""
+
+
+class SACPolicyHead(Head):
+    auxiliary = False
+
+    def __init__(self, params: SACPolicyHeadParameters, context: HeadContext) -> None:
+        super().__init__(params, context)
+        self.output = self.layers(2 * context.actions.dimensions)
+        self.log_temperature = nn.Parameter(torch.tensor(math.log(params.initial_temperature)))
+
+    def temperature(self) -> Tensor:
+        return self.log_temperature.detach().exp()
+
+    def forward(self, features: Tensor) -> SquashedGaussian:
+        mean, log_std = self.output(features).chunk(2, -1)
+        return SquashedGaussian(DiagonalGaussian(mean, log_std.clamp(-20, 2).exp()))
+
+    def loss(self, prediction: Tensor, target: Tensor) -> Tensor:
+        """`prediction` is the log-probability of a sampled action, and `target` the critic's value of it."""
+        return self.temperature() * prediction - target

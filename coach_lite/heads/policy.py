@@ -1,0 +1,74 @@
+"""Heads that predict a distribution over any action space."""
+
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import Field
+from torch import Tensor
+
+from ..functional.categorical import Categorical
+from ..functional.decisions import ActionDistribution
+from ..functional.gaussians import CholeskyGaussian, DiagonalGaussian
+from ..networks.head import Head, HeadContext, HeadParameters
+from .scales import MIN_STD, Scale
+
+
+class PolicyTarget(NamedTuple):
+    action: Tensor
+    advantage: Tensor
+    old_log_prob: Tensor | None = None
+    """The action's log-probability when it was taken, for heads that weigh by a likelihood ratio."""
+    clip_range: Tensor | None = None
+    """How far that ratio may leave 1 and still gain."""
+
+
+class StochasticHeadParameters(HeadParameters):
+    initial_std: Annotated[float, Field(gt=MIN_STD)] = 1.0
+    """The first standard deviation of continuous actions, whose bounds are -1 and 1 on this scale."""
+    state_dependent_std: bool = False
+    """Whether the covariance is an output of the network rather than a free parameter."""
+    full_covariance: bool = False
+    """Whether continuous dimensions are correlated."""
+    squash_mean: bool = False
+    """Whether tanh keeps the mean inside the bounds. Samples are clipped to them either way."""
+
+
+class StochasticHead(Head):
+    auxiliary = False
+
+    def __init__(
+        self, params: StochasticHeadParameters, context: HeadContext, full_form: type[Any] = CholeskyGaussian
+    ) -> None:
+        super().__init__(params, context)
+        actions = context.actions
+        if not actions.dimensions:
+            fields = ("initial_std", "state_dependent_std", "full_covariance", "squash_mean")
+            params.refuse_changed(*fields, because="the actions are discrete")
+        self.squash_mean = params.squash_mean and bool(actions.bounded.all())
+        if not actions.bounded.all():
+            params.refuse_changed("squash_mean", because="an action is unbounded")
+        self.widths = [actions.dimensions, *actions.choices]
+        self.output = self.layers(sum(self.widths))
+        form = full_form if params.full_covariance else DiagonalGaussian
+        self.scale = Scale(self, form, params.initial_std, params.state_dependent_std) if actions.dimensions else None
+
+    def forward(self, features: Tensor) -> ActionDistribution:
+        output = self.output(features)
+        if self.context.actions.is_box:
+            mean, logits = output, []
+        else:
+            mean, *logits = output.split(self.widths, -1)
+        gaussian = [] if self.scale is None else [self.scale(mean.tanh() if self.squash_mean else mean, features)]
+        return ActionDistribution((*gaussian, *map(Categorical.from_logits, logits)))
+
+
+class PolicyHeadParameters(StochasticHeadParameters):
+    """The plain policy gradient: the loss is minus the log-probability times the advantage."""
+
+    path = "PolicyHead"
+
+    squash_mean: bool = True
+
+
+class PolicyHead(StochasticHead):
+    def loss(self, prediction: ActionDistribution, target: PolicyTarget) -> Tensor:
+        return -prediction.log_prob(target.action) * target.advantage

@@ -1,0 +1,127 @@
+"""Heads that predict values. All give `Atoms`, so any of them serves any agent that needs a value."""
+
+import torch
+from torch import Tensor, nn
+
+from ..functional.atoms import Atoms, huber
+from ..networks.head import Head, HeadContext, HeadParameters
+from ..networks.layers import Dense, Initializer, Layer
+from ..parameters import Count
+from ..schedules import Scheduled, ScheduledPositive
+
+
+class ValueHeadParameters(HeadParameters):
+    dueling: bool = False
+    """Whether action values are a state value plus advantages with a mean of zero, each with its own layers."""
+
+
+class ValueHead(Head):
+    """`forward` gives `Atoms` of [B, outputs, atoms]; `loss` scores one output's [B, atoms] against target `Atoms`."""
+
+    auxiliary = False
+
+    def value_layers(self, atoms: int) -> nn.Module:
+        """Layers from features to [B, outputs, atoms], dueling if the parameters say so."""
+        outputs, dueling = self.context.outputs, getattr(self.params, "dueling", False)
+        if dueling and outputs == 1:
+            raise self.params.error("dueling", "compares actions, but this agent wants one value. Set it to False.")
+        per_output = self.layers(outputs * atoms).append(nn.Unflatten(-1, (outputs, atoms)))
+        return _Dueling(self.layers(atoms), per_output) if dueling else per_output
+
+    def priority(self, prediction: Atoms, target: Atoms) -> Tensor:
+        """How surprising each row is, for prioritised replay."""
+        return (prediction.mean() - target.mean()).abs()
+
+    def loss_from_rollout(self, prediction: Atoms, target: Atoms, old_value: Tensor) -> Tensor:
+        """The loss under an agent that also knows the value from before its update."""
+        return self.loss(prediction, target)
+
+
+class _Dueling(nn.Module):
+    def __init__(self, value: nn.Module, advantage: nn.Module) -> None:
+        super().__init__()
+        self.value, self.advantage = value, advantage
+
+    def forward(self, features: Tensor) -> Tensor:
+        advantage = self.advantage(features)
+        return self.value(features).unsqueeze(1) + advantage - advantage.mean(1, keepdim=True)
+
+
+class QHeadParameters(ValueHeadParameters):
+    """One value for each action, or a single value as a critic."""
+
+    path = "ScalarValueHead"
+
+
+class DuelingQHeadParameters(QHeadParameters):
+    dueling: bool = True
+    scheme: list[Layer] = [Dense(units=512)]
+
+
+class ScalarValueHead(ValueHead):
+    uses_huber = True
+
+    def __init__(self, params: HeadParameters, context: HeadContext) -> None:
+        super().__init__(params, context)
+        self.values = self.value_layers(1)
+
+    def forward(self, features: Tensor) -> Atoms:
+        return Atoms(self.values(features))
+
+    def loss(self, prediction: Atoms, target: Atoms) -> Tensor:
+        error = prediction.mean() - target.mean()
+        return huber(error) if self.context.huber else error.square()
+
+
+class VHeadParameters(HeadParameters):
+    """A single value: of the state, or of the state and action where the network embeds both."""
+
+    path = "VHead"
+
+    initializer: Initializer = "normalized_columns"
+
+
+class DDPGVHeadParameters(VHeadParameters):
+    """DDPG's critic."""
+
+
+class TD3VHeadParameters(VHeadParameters):
+    """TD3's critic. The twins are the streams of the middleware below it."""
+
+    initializer: Initializer = "xavier"
+
+
+class SACQHeadParameters(VHeadParameters):
+    """SAC's twin critics: two copies, each with hidden layers of its own."""
+
+    initializer: Initializer = "xavier"
+    scheme: list[Layer] = [Dense(units=256), Dense(units=256)]
+    num_output_head_copies: Count = 2
+
+
+class VHead(ScalarValueHead):
+    def __init__(self, params: HeadParameters, context: HeadContext) -> None:
+        if context.outputs != 1:
+            raise params.error("", "gives one value, but this agent needs one for each action. Use QHeadParameters.")
+        super().__init__(params, context)
+
+
+class PPOVHeadParameters(VHeadParameters):
+    """A state value that gains nothing by moving far from its value at the start of the update."""
+
+    path = "PPOVHead"
+
+    clip_range: ScheduledPositive = 0.2
+    """How far the value may move, in the units of the filtered reward."""
+
+
+class PPOVHead(VHead):
+    def __init__(self, params: PPOVHeadParameters, context: HeadContext) -> None:
+        if not context.several_epochs:
+            raise params.error("", "clips against the value before PPO's epochs. Use VHeadParameters with this agent.")
+        super().__init__(params, context)
+        self.clip_range = Scheduled(params.clip_range)
+
+    def loss_from_rollout(self, prediction: Atoms, target: Atoms, old_value: Tensor) -> Tensor:
+        clipped = old_value + (prediction.mean() - old_value).clamp(-self.clip_range(), self.clip_range())
+        return torch.maximum(self.loss(prediction, target), self.loss(Atoms.scalar(clipped), target))

@@ -1,0 +1,90 @@
+"""The base of every head. A direct subclass is an auxiliary task, which trains beside any agent."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..parameters import Count, Positive
+from ..schedules import ScheduledNonNegative
+from ..spaces import ActionSpace, Leaf
+from .layers import Dense, Layer
+from .stacks import Stack, StackParameters, make_layer
+
+
+@dataclass(frozen=True)
+class HeadContext:
+    """What a head is told about its place."""
+
+    features: int
+    """The size of its input."""
+    observations: dict[str, Leaf]
+    actions: ActionSpace
+    outputs: int = 1
+    """How many values the agent wants from a value head: one for each action, or one."""
+    several_epochs: bool = False
+    """Whether the agent reuses each rollout, and so has old predictions to stay close to."""
+    huber: bool = False
+    """Whether the network asks for the Huber loss in place of the squared error."""
+    dense: type[Dense] | None = None
+    """The dense layer that the exploration policy asks for."""
+
+
+class HeadParameters(StackParameters):
+    name: str | None = None
+    """Names the head in the graph and its loss in the metrics. None derives it from the component's class."""
+    scheme: list[Layer] = []
+    """Hidden layers of the head's own, before its output layer."""
+    num_output_head_copies: Count = 1
+    """Copies with independent weights on the same features. Their losses add up."""
+    rescale_gradient_from_head_by_factor: ScheduledNonNegative = 1.0
+    """Multiplies the gradient that flows from the head into the layers below. 0 leaves them untouched."""
+    loss_weight: ScheduledNonNegative = 1.0
+    """Multiplies the head's loss, but not entropy bonuses or penalties."""
+    output_gain: Positive = 1.0
+    """Scales the initial weights of the output layer."""
+    output_bias_initializer: float = 0.0
+    """The initial bias of the output layer."""
+
+
+class Head(nn.Module):
+    """Defines `forward(features)` and `loss(prediction, target)`.
+
+    An auxiliary head's target is the whole `Batch`. The others get the target that their agent builds.
+    """
+
+    auxiliary = True
+    """False for the kinds of head that only an agent can train."""
+    uses_huber = False
+    """Whether it reads `context.huber`."""
+
+    def __init__(self, params: HeadParameters, context: HeadContext) -> None:
+        super().__init__()
+        self.params, self.context = params, context
+        self.summary: list[str] = []
+
+    def layers(self, outputs: int, bias: Tensor | float | None = None) -> nn.Sequential:
+        """The scheme's hidden layers and a linear output, with every setting of `HeadParameters` applied."""
+        params, dense = self.params, self.params.dense_layer or self.context.dense
+        stack = Stack(params, params.scheme, (self.context.features,), dense)
+        output: Any = make_layer(Dense(units=outputs), (stack.size,), dense, params.initializer, params.output_gain)
+        with torch.no_grad():
+            output.bias[:] = params.output_bias_initializer if bias is None else bias
+        self.summary.append(" -> ".join([*stack.summary, f"{type(output).__name__.removesuffix('Layer')} {outputs}"]))
+        return stack.append(output)
+
+    def forward(self, features: Tensor) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define forward(features)")
+
+    def loss(self, prediction: Any, target: Any) -> Tensor:
+        """One loss for each row, unreduced."""
+        raise NotImplementedError(f"{type(self).__name__} must define loss(prediction, target)")
+
+    def refuse_unused_settings(self) -> None:
+        if not self.summary:
+            fields = ("scheme", "dense_layer", "initializer", "output_gain", "output_bias_initializer")
+            self.params.refuse_changed(*fields, because=f"{type(self).__name__} does not call self.layers()")
+        if not self.params.scheme:
+            fields = ("activation_function", "batchnorm", "dropout_rate")  # type: ignore[assignment]
+            self.params.refuse_changed(*fields, because="the head's scheme has no hidden layers")

@@ -1,0 +1,154 @@
+"""The layers that a scheme can list."""
+
+import math
+from typing import Annotated, Any, Literal
+
+import torch
+from pydantic import BeforeValidator, Field, PlainSerializer
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ..parameters import Count, Parameters, Positive
+
+Shape = tuple[int, ...]
+Activation = Literal["relu", "tanh", "sigmoid", "elu", "selu", "leaky_relu", "silu", "none"]
+Initializer = Literal["xavier", "normalized_columns", "orthogonal"]
+DropoutRate = Annotated[float, Field(ge=0, lt=1)]
+
+_ACTIVATIONS = {
+    "relu": nn.ReLU,
+    "tanh": nn.Tanh,
+    "sigmoid": nn.Sigmoid,
+    "elu": nn.ELU,
+    "selu": nn.SELU,
+    "leaky_relu": lambda: nn.LeakyReLU(0.2),  # Coach's slope
+    "silu": nn.SiLU,
+}
+
+
+def initialize(layer: nn.Linear | nn.Conv2d, initializer: Initializer, gain: float) -> None:
+    with torch.no_grad():
+        if initializer == "xavier":
+            nn.init.xavier_uniform_(layer.weight, gain)
+        elif initializer == "orthogonal":
+            nn.init.orthogonal_(layer.weight, gain)  # type: ignore[arg-type]
+        else:
+            rows = layer.weight.normal_().flatten(1)
+            rows.mul_(gain / rows.norm(dim=1, keepdim=True))
+        if layer.bias is not None:
+            layer.bias.zero_()
+
+
+class Layer(Parameters):
+    """An entry of a scheme. Its component is built with the shape of one input row."""
+
+    positional = True
+
+
+class Dense(Layer):
+    path = "DenseLayer"
+
+    units: Count
+    """The number of outputs."""
+
+
+class DenseLayer(nn.Linear):
+    def __init__(self, params: Dense, shape: Shape) -> None:
+        super().__init__(math.prod(shape), params.units)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.linear(input.flatten(1), self.weight, self.bias)
+
+
+class NoisyNetDense(Dense):
+    """A dense layer with learned, factorised Gaussian noise on its weights (Fortunato et al., 2018)."""
+
+    path = "NoisyDenseLayer"
+
+    sigma0: Positive = 0.5
+    """The initial noise, before division by the root of the number of inputs."""
+
+
+class NoisyDenseLayer(DenseLayer):
+    def __init__(self, params: NoisyNetDense, shape: Shape) -> None:
+        super().__init__(params, shape)
+        sigma = params.sigma0 / math.sqrt(self.in_features)
+        self.weight_sigma = nn.Parameter(torch.full_like(self.weight, sigma))
+        self.bias_sigma = nn.Parameter(torch.full_like(self.bias, sigma))
+        self.noisy = True
+
+    def forward(self, input: Tensor) -> Tensor:
+        output = super().forward(input)
+        if not self.noisy:
+            return output
+        noise = torch.randn(self.in_features + self.out_features, device=input.device)
+        inward, outward = (noise.sign() * noise.abs().sqrt()).split([self.in_features, self.out_features])
+        return output + functional.linear(input.flatten(1) * inward, self.weight_sigma, self.bias_sigma) * outward
+
+
+DenseKind = Annotated[
+    type[Dense],
+    BeforeValidator(lambda value: Dense.subclass(value) if isinstance(value, str) else value),
+    PlainSerializer(lambda kind: kind.tag()),
+]
+
+
+class Conv2d(Layer):
+    """A convolution without padding."""
+
+    path = "ConvolutionLayer"
+
+    num_filters: Count
+    """The number of output channels."""
+    kernel_size: Count
+    """The side of the square kernel."""
+    strides: Count = 1
+    """The step in both directions."""
+
+
+class ConvolutionLayer(nn.Conv2d):
+    def __init__(self, params: Conv2d, shape: Shape) -> None:
+        if len(shape) != 3 or min(shape[1:]) < params.kernel_size:
+            raise params.error(
+                "kernel_size",
+                f"needs an image of at least {params.kernel_size} x {params.kernel_size}, but its input has the shape"
+                f" {shape}. Use smaller convolutions, or Dense layers.",
+            )
+        super().__init__(shape[0], params.num_filters, params.kernel_size, params.strides)
+        self.positions = math.prod((side - params.kernel_size) // params.strides + 1 for side in shape[1:])
+
+
+class BatchnormActivationDropout(Layer):
+    """What follows a layer, for schemes that place it by hand."""
+
+    path = "AfterLayer"
+
+    batchnorm: bool = False
+    """Whether to normalise over the batch."""
+    activation_function: Activation = "none"
+    """The activation."""
+    dropout_rate: DropoutRate = 0.0
+    """The share of units dropped while learning."""
+
+
+class AfterLayer(nn.Sequential):
+    def __init__(self, params: Any, shape: Shape) -> None:
+        """`params` is any parameter object with the three fields of `BatchnormActivationDropout`."""
+        super().__init__()
+        if params.batchnorm:
+            self.append(nn.BatchNorm2d(shape[0]) if len(shape) == 3 else nn.BatchNorm1d(shape[0]))
+        if params.activation_function != "none":
+            self.append(_ACTIVATIONS[params.activation_function]())
+        if params.dropout_rate:
+            self.append(nn.Dropout(params.dropout_rate))
+
+
+class Flatten(Layer):
+    """Makes each row a vector. Dense layers and the end of a scheme do this by themselves."""
+
+    path = "FlattenLayer"
+
+
+class FlattenLayer(nn.Flatten):
+    def __init__(self, params: Flatten, shape: Shape) -> None:
+        super().__init__()

@@ -1,0 +1,133 @@
+"""Assembles towers and heads into a network, and runs the parts of it that are asked for."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from enum import Enum, auto
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..functional.batches import Observation
+from ..parameters import Count
+from ..schedules import Scheduled
+from ..spaces import Leaf
+from .head import Head, HeadContext, HeadParameters
+from .layers import NoisyDenseLayer
+from .optimizers import OptimizerParameters
+from .towers import Tower, TowerParameters
+
+
+class NetworkParameters(OptimizerParameters, TowerParameters):
+    path = "Network"
+
+    heads_parameters: list[HeadParameters] = []
+    """The heads that the agent needs, in any order, and any auxiliary heads."""
+    use_separate_networks_per_head: bool = False
+    """Whether each head has its own embedders and middleware. The optimiser is still shared."""
+    replace_mse_with_huber_loss: bool = False
+    """Whether scalar value heads use the Huber loss in place of the squared error."""
+    batch_size: Count | None = 32
+    """Transitions in one update, the same for all of an agent's networks. None is a whole rollout."""
+
+
+class Mode(Enum):
+    LEARN = auto()
+    """Dropout, batch statistics and weight noise are on."""
+    ACT = auto()
+    """Only weight noise is on. Targets are computed this way too."""
+    EVALUATE = auto()
+    """Nothing is random."""
+
+
+class Branch(nn.Module):
+    """One entry of `heads_parameters`: a `Head` for each stream and copy, and the tower that feeds them."""
+
+    def __init__(self, params: HeadParameters, tower: Tower, context: HeadContext) -> None:
+        super().__init__()
+        self.params = params
+        vars(self)["tower"] = tower  # not a submodule, since the network owns it and branches may share it
+        self.tower: Tower
+        context = replace(context, features=tower.size)
+        self.members: list[Any] = [
+            params.build(context) for _ in range(len(tower.streams) * params.num_output_head_copies)
+        ]
+        self.head = self.members[0]
+        if not isinstance(self.head, Head):
+            raise params.error("path", f"{type(self.head).__name__} must be a subclass of coach_lite.Head.")
+        self.head.refuse_unused_settings()
+        self.copies = nn.ModuleList(self.members[1:])
+        default_name = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z])", "_", type(params).__name__).lower()
+        self.name = params.name or default_name.removesuffix("_parameters").removesuffix("_head")
+        self.loss_weight = Scheduled(params.loss_weight)
+        factor = params.rescale_gradient_from_head_by_factor
+        self.gradient_factor = None if factor == 1 else Scheduled(factor)
+
+    def forward(self, streams: list[Tensor]) -> list[Any]:
+        if self.gradient_factor is not None and torch.is_grad_enabled():
+            streams = [x.detach() + self.gradient_factor() * (x - x.detach()) for x in streams]
+        copies = self.params.num_output_head_copies
+        return [member(streams[index // copies]) for index, member in enumerate(self.members)]
+
+    def loss(self, predictions: Sequence[Any], targets: Sequence[Any]) -> Tensor:
+        """The weighted loss of each row, given one prediction and one target for each member."""
+        return self.total([m.loss(p, t) for m, p, t in zip(self.members, predictions, targets, strict=True)])
+
+    def total(self, losses: Sequence[Tensor]) -> Tensor:
+        return self.loss_weight() * sum(losses[1:], losses[0])
+
+
+class Network(nn.Module):
+    def __init__(self, params: NetworkParameters, context: HeadContext, action: Leaf | None = None) -> None:
+        """`action` describes the action, for a critic that takes it as an input."""
+        super().__init__()
+        self.params, self.takes_action = params, action is not None
+        if not params.heads_parameters:
+            raise params.error("heads_parameters", "a network needs at least one head.")
+        separate = params.use_separate_networks_per_head
+        towers = [
+            Tower(params, context.observations, action, context.dense)
+            for _ in range(len(params.heads_parameters) if separate else 1)
+        ]
+        context = replace(context, huber=params.replace_mse_with_huber_loss)
+        self.towers = nn.ModuleList(towers)
+        self.branches = [
+            Branch(head, towers[index if separate else 0], context)
+            for index, head in enumerate(params.heads_parameters)
+        ]
+        self.heads = nn.ModuleList(self.branches)
+        if context.huber and not any(branch.head.uses_huber for branch in self.branches):
+            raise params.error("replace_mse_with_huber_loss", "no head here has a squared error. Set it to False.")
+
+
+class Pass:
+    """One forward pass over an observation. Each tower runs at most once, however many heads are asked."""
+
+    def __init__(self, observation: Observation, mode: Mode = Mode.ACT) -> None:
+        self.observation, self.mode = observation, mode
+        self._outputs: dict[Tower, tuple[list[Tensor], list[Tensor]]] = {}
+
+    def __call__(self, branch: Branch) -> list[Any]:
+        """The prediction of each member of the branch."""
+        return self._in_mode(branch)(self._run(branch.tower)[0])
+
+    def features(self, branch: Branch) -> list[Tensor]:
+        return self._run(branch.tower)[0]
+
+    def next_state(self, towers: Sequence[Tower]) -> Tensor:
+        return torch.cat([state for tower in towers for state in self._run(tower)[1]], -1)
+
+    def _run(self, tower: Tower) -> tuple[list[Tensor], list[Tensor]]:
+        if tower not in self._outputs:
+            self._outputs[tower] = self._in_mode(tower)(self.observation)
+        return self._outputs[tower]
+
+    def _in_mode(self, module: nn.Module) -> nn.Module:
+        if vars(module).get("mode") is not self.mode:  # walking the layers would dominate eager acting
+            vars(module)["mode"] = self.mode
+            module.train(self.mode is Mode.LEARN)
+            for layer in module.modules():
+                if isinstance(layer, NoisyDenseLayer):
+                    layer.noisy = self.mode is not Mode.EVALUATE
+        return module

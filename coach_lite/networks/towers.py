@@ -1,0 +1,85 @@
+"""A tower is the embedders, the merger and the middleware: all that lies below the heads."""
+
+from enum import StrEnum
+
+import torch
+from torch import Tensor, nn
+
+from ..errors import InputError
+from ..functional.batches import RESTART, STATE, Observation
+from ..parameters import Parameters
+from ..spaces import ACTION, OBSERVATION, Leaf, assign_keys
+from .embedders import InputEmbedderParameters, join
+from .layers import Dense
+from .middlewares import FCMiddlewareParameters, MiddlewareParameters, RecurrentMiddleware
+
+
+class EmbeddingMergerType(StrEnum):
+    Concat = "Concat"
+    Sum = "Sum"
+
+
+class TowerParameters(Parameters):
+    input_embedders_parameters: dict[str, InputEmbedderParameters | None] = {OBSERVATION: InputEmbedderParameters()}
+    """By observation key. "observation" takes every key that no other entry names, and None leaves a key out."""
+    embedding_merger_type: EmbeddingMergerType = EmbeddingMergerType.Concat
+    """How the embeddings are joined, in alphabetical order of their keys."""
+    middleware_parameters: MiddlewareParameters = FCMiddlewareParameters()
+    """The layers between the merged embeddings and the heads."""
+
+
+class Tower(nn.Module):
+    def __init__(
+        self, params: TowerParameters, observations: dict[str, Leaf], action: Leaf | None, dense: type[Dense] | None
+    ) -> None:
+        super().__init__()
+        self.embedders = nn.ModuleList(
+            embedder.build(leaves, dense) for embedder, leaves in _embedder_inputs(params, observations, action)
+        )
+        sizes: list[int] = [embedder.size for embedder in self.embedders]  # type: ignore[misc]
+        self.merger = params.embedding_merger_type
+        if len(sizes) == 1:
+            params.refuse_changed("embedding_merger_type", because="there is only one embedder")
+        if self.merger == EmbeddingMergerType.Sum and len(set(sizes)) > 1:
+            raise params.error("embedding_merger_type", f"Sum needs embeddings of one size, but they have {sizes}.")
+        self.merged_size = sizes[0] if self.merger == EmbeddingMergerType.Sum else sum(sizes)
+        middleware = params.middleware_parameters
+        self.streams = nn.ModuleList(middleware.build(self.merged_size, dense) for _ in range(middleware.num_streams))
+        if middleware.num_streams > 1 and not list(self.streams.parameters()):
+            raise middleware.error("num_streams", "has no effect on an empty scheme. Use num_output_head_copies.")
+        self.size: int = self.streams[0].size  # type: ignore[assignment]
+        self.state_size = sum(stream.state_size for stream in self.streams if isinstance(stream, RecurrentMiddleware))
+        self.state_start = 0  # where its state lies among that of all the agent's towers
+
+    def forward(self, observation: Observation) -> tuple[list[Tensor], list[Tensor]]:
+        """Each stream's features, and each stream's next state if it has one."""
+        embeddings = [embedder(observation) for embedder in self.embedders]
+        merged = torch.stack(embeddings).sum(0) if self.merger == EmbeddingMergerType.Sum else join(embeddings)
+        if not self.state_size:
+            return [stream(merged) for stream in self.streams], []
+        stored = observation[STATE].narrow(-1, self.state_start, self.state_size).chunk(len(self.streams), -1)
+        unrolled = [
+            stream.unroll(merged, state, observation[RESTART])  # type: ignore[operator]
+            for stream, state in zip(self.streams, stored, strict=True)
+        ]
+        return [features for features, _ in unrolled], [state for _, state in unrolled]
+
+
+def _embedder_inputs(
+    params: TowerParameters, observations: dict[str, Leaf], action: Leaf | None
+) -> list[tuple[InputEmbedderParameters, dict[str, Leaf]]]:
+    field, embedders = "input_embedders_parameters", params.input_embedders_parameters
+    if action is not None and (ACTION in observations or not embedders.get(ACTION)):
+        raise params.error(field, f"this critic needs an {ACTION!r} embedder, and no observation of that name.")
+    leaves = observations if action is None else observations | {ACTION: action}
+    try:
+        keys = assign_keys(embedders, leaves)
+    except InputError as error:
+        raise params.error(field, str(error)) from None
+    inputs = []
+    for name, embedder in sorted(embedders.items()):
+        if embedder is not None and keys[name]:
+            inputs.append((embedder, {key: leaves[key] for key in keys[name]}))
+    if len(inputs) <= (action is not None):
+        raise params.error(field, f"no observation has an embedder. The keys are: {', '.join(observations)}.")
+    return inputs

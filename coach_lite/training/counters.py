@@ -1,0 +1,47 @@
+"""How far a run has come, and when recurring events fall due."""
+
+from dataclasses import dataclass
+
+from ..units import Duration, EnvironmentEpisodes, EnvironmentSteps
+
+
+@dataclass(slots=True)
+class Counters:
+    """The counts since heat-up ended. During heat-up they count the heat-up."""
+
+    steps: int = 0
+    episodes: int = 0
+    updates: int = 0
+    heating_up: bool = True
+    heatup_steps: int = 0
+    heatup_episodes: int = 0
+    steps_at_last_round: int = 0
+
+    def end_heatup(self) -> None:
+        self.heatup_steps, self.heatup_episodes = self.steps, self.episodes
+        self.steps, self.episodes, self.heating_up = 0, 0, False
+
+    def totals(self) -> dict[str, int]:
+        steps, episodes = self.heatup_steps + self.steps, self.heatup_episodes + self.episodes
+        return {"steps": steps, "episodes": episodes, "updates": self.updates}
+
+
+def unit_of(duration: Duration) -> str:
+    """The counter that measures this duration."""
+    if isinstance(duration, EnvironmentSteps):
+        return "steps"
+    return "episodes" if isinstance(duration, EnvironmentEpisodes) else "updates"
+
+
+class Interval:
+    """An event every so many units, however many of them pass at once. The counters are all the state it needs."""
+
+    def __init__(self, duration: Duration, counters: Counters, times: int = 1) -> None:
+        self.unit, self.period, self.counters = unit_of(duration), max(duration.num_steps, 1) * times, counters
+        self.fired = 0 if counters.heating_up else getattr(counters, self.unit) // self.period
+
+    def due(self) -> int:
+        """How many events have fallen due since the last call."""
+        passed = getattr(self.counters, self.unit) // self.period
+        count, self.fired = passed - self.fired, passed
+        return count

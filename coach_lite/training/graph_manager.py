@@ -1,0 +1,94 @@
+"""What a preset defines, and the Python way to run it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from pydantic import PrivateAttr
+from pydantic_core import PydanticSerializationError
+
+from ..errors import InputError
+from ..loading import blaming_users_code
+from ..units import EnvironmentSteps
+from .callbacks import Callback, TensorBoard
+from .overrides import set_setting
+from .policy import Policy
+from .progress import ProgressDisplay
+from .random_streams import Stream, apart, stream
+from .run import Launch, Run
+from .run_directory import RUN, check_unused, read_json
+from .settings import RunParameters
+
+
+class BasicRLGraphManager(RunParameters):
+    """One agent in one kind of environment."""
+
+    _preset: Path | None = PrivateAttr(None)
+
+    def revalidated(self) -> Self:
+        with self.naming_settings():
+            copy = super().revalidated()
+        copy._preset = self._preset
+        return copy
+
+    def override(
+        self, settings: dict[str, Any] | None = None, level: str | None = None, steps: int | None = None
+    ) -> Self:
+        """A copy with other `settings` by dotted path, another level, or another total of environment steps."""
+        copy = self.revalidated()
+        with copy.naming_settings():
+            if level is not None:
+                copy.env_params.level = level
+            for path, value in (settings or {}).items():
+                set_setting(copy, path, value)
+            if steps is not None:
+                heatup = copy.schedule_params.heatup_steps
+                before = heatup.num_steps if isinstance(heatup, EnvironmentSteps) else 0
+                if steps <= before:
+                    fix = f"the heat-up of {before:,}. Give more, or lower schedule_params.heatup_steps"
+                    raise InputError(f"{steps:,} steps leave nothing to train on{f' after {fix}' if before else ''}.")
+                copy.schedule_params.improve_steps = EnvironmentSteps(num_steps=steps - before)
+        return copy.revalidated()
+
+    def describe(self) -> str:
+        """The network graph for the environment's spaces, with shapes and sizes."""
+        params, sequence = self.revalidated(), stream(0, Stream.WEIGHTS)
+        with params.naming_settings(), blaming_users_code(), apart(sequence, torch.device("cpu")):
+            with params.env_params.build(sequence, 1) as environments:
+                spaces = environments.spaces
+            return Policy(params.agent_params, params.env_params, spaces).describe()
+
+    def improve(
+        self,
+        out: str | Path | None = None,
+        seed: int | None = None,
+        *,
+        resume: bool = False,
+        device: str = "auto",
+        threads: int | None = None,
+        eager: bool = False,
+        callbacks: Sequence[Callback] = (),
+        quiet: bool = False,
+    ) -> dict[str, Any]:
+        """Train, and return the contents of result.json with the run directory under "path".
+
+        `out` defaults to a new folder under runs/. `seed` defaults to 0, or to that of the run being resumed.
+        """
+        params, path = self.revalidated(), None if out is None else Path(out)
+        if path is not None:
+            check_unused(path, resume)
+        elif resume:
+            raise InputError("resuming needs the run's directory. Give it with --out.")
+        if seed is None:
+            seed = read_json(path / RUN)["seed"] if path and (path / RUN).exists() else 0
+        if seed < 0:
+            raise InputError(f"the seed must be 0 or greater, but got {seed}.")
+        try:
+            params.model_dump_json()
+        except PydanticSerializationError as error:
+            raise InputError(f"a setting cannot be saved as JSON. Use numbers, text, lists or dicts. {error}") from None
+        listeners = [*([] if quiet else [ProgressDisplay()]), *callbacks]
+        listeners += [TensorBoard()] if params.vis_params.tensorboard else []
+        run = Run(params, Launch(path, int(seed), resume, device, threads, eager, self._preset, listeners))
+        return run.execute() | {"path": run.path}

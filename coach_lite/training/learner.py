@@ -1,0 +1,99 @@
+"""The one place that reduces losses, differentiates them and moves weights."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from ..agents.base import Agent, Objective
+from ..errors import InputError, RunError
+from ..functional.batches import Batch
+from ..memories.base import Memory
+from ..networks.network import Mode, Pass
+from ..networks.optimizers import Optimizer, TargetUpdate
+from ..schedules import Scheduled
+from ..spaces import ACTION
+from .metrics import Averages, DeviceTotals
+
+
+class Learner(nn.Module):
+    def __init__(self, agent: Agent, memory: Memory) -> None:
+        super().__init__()
+        vars(self).update(agent=agent, memory=memory)  # not submodules: they are saved on their own
+        self.agent: Agent
+        self.memory: Memory
+        self.optimizers = {name: Optimizer(network.params, network) for name, network in agent.networks.items()}
+        self.networks = nn.ModuleDict(self.optimizers)
+        self.targets = [TargetUpdate(agent.networks[n], self.optimizers[n].flat, t) for n, t in agent.targets.items()]
+        self.target_rate = Scheduled(getattr(agent.params.algorithm, "rate_for_copying_weights_to_target", 1.0))
+        self.totals: list[DeviceTotals] = []
+        self.steps: dict[str, Callable[[], None]] = {}
+        """An update for each set of objectives that fall due together. The trainer puts compiled versions here."""
+        self.cycle: list[str] = []
+        for number in range(1, math.lcm(*(objective.period for objective in agent.objectives)) + 1):
+            due = [objective for objective in agent.objectives if number % objective.period == 0]
+            networks = " and ".join(name for objective in due for name in objective.networks)
+            self.cycle.append(name := "update" if len(due) == len(agent.objectives) else f"{networks} update")
+            if name not in self.steps:
+                self.totals.append(DeviceTotals(memory.context.device))
+                self.steps[name] = partial(self._update, due, self.totals[-1])
+        self.to(memory.context.device)
+
+    def update(self, done_so_far: int) -> None:
+        self.steps[self.cycle[done_so_far % len(self.cycle)]]()
+
+    def move_targets(self) -> None:
+        rate = self.target_rate()
+        for target in self.targets:
+            target(rate)
+
+    def collect(self, averages: Averages) -> None:
+        """Move the metrics of the updates so far into `averages`, and stop the run if learning has diverged."""
+        for totals in self.totals:
+            totals.drain(averages)
+        broken = [name for name, (total, _) in averages.sums.items() if "loss/" in name and not math.isfinite(total)]
+        broken += [f"the network {name!r}" for name, part in self.optimizers.items() if not part.flat.isfinite().all()]
+        if broken:
+            raise RunError(
+                f"learning has diverged: {broken[0]} is not finite. Try a lower learning_rate, clip_gradients,"
+                " or normalised observations and rewards."
+            )
+
+    @torch.enable_grad()
+    def _update(self, objectives: Sequence[Objective], totals: DeviceTotals) -> None:
+        batch, metrics = self.agent.sample(self.memory), {}
+        for objective in objectives:
+            losses = objective.losses(batch)
+            terms = losses.terms | self._auxiliary_losses(objective.networks, batch)
+            means = {f"loss/{name}": _weighted_mean(name, rows, batch) for name, rows in terms.items()}
+            optimizers = [self.optimizers[name] for name in objective.networks]
+            weights = [weight for optimizer in optimizers for weight in optimizer.trainable]
+            first, *others = means.values()
+            gradients = iter(torch.autograd.grad(sum(others, first), weights, materialize_grads=True))
+            with torch.no_grad():
+                metrics |= means | {name: rows.mean() for name, rows in losses.metrics.items()}
+                if losses.priority is not None:
+                    self.memory.update_priorities(batch, losses.priority)
+                for optimizer in optimizers:
+                    optimizer.step([next(gradients) for _ in optimizer.trainable])
+        totals.add(metrics)
+
+    def _auxiliary_losses(self, networks: Sequence[str], batch: Batch) -> dict[str, Tensor]:
+        losses = {}
+        for network in (self.agent.networks[name] for name in networks):
+            forward = Pass(batch.observation | ({ACTION: batch.action} if network.takes_action else {}), Mode.LEARN)
+            for branch in network.branches:
+                if branch.head.auxiliary:
+                    losses[branch.name] = branch.loss(forward(branch), [batch] * len(branch.members))
+        return losses
+
+
+def _weighted_mean(name: str, rows: Tensor, batch: Batch) -> Tensor:
+    if rows.shape != batch.reward.shape:
+        raise InputError(
+            f"the loss {name!r} has the shape {tuple(rows.shape)}, but must have one entry for each row:"
+            f" {tuple(batch.reward.shape)}. Leave it unreduced, and check that no column meets a vector."
+        )
+    return (rows if batch.weight is None else rows * batch.weight).mean()

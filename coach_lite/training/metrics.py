@@ -1,0 +1,74 @@
+"""Averages between rows of metrics, and the CSV form of the rows."""
+
+import csv
+import io
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+Row = dict[str, float]
+
+LEADING_COLUMNS = (
+    *("steps", "episodes", "updates", "seconds", "steps_per_second"),
+    *("training_return", "episode_length", "evaluation_return"),
+)
+_MOST_METRICS = 255
+
+
+class Averages:
+    def __init__(self) -> None:
+        self.sums: dict[str, tuple[float, float]] = {}
+
+    def add(self, name: str, total: float, count: float = 1) -> None:
+        before = self.sums.get(name, (0.0, 0))
+        self.sums[name] = before[0] + total, before[1] + count
+
+    def add_means(self, columns: Mapping[str, Tensor]) -> None:
+        if columns:
+            means = torch.stack([column.float().mean() for column in columns.values()])
+            for name, mean in zip(columns, means.tolist(), strict=True):
+                self.add(name, mean)
+
+    def drain(self) -> Row:
+        row = {name: total / count for name, (total, count) in self.sums.items()}
+        self.sums = {}
+        return row
+
+
+class DeviceTotals:
+    """Adds up a step's metrics on its device, so that the step never waits for the host."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.names: list[str] = []
+        self.totals = torch.zeros(1 + _MOST_METRICS, dtype=torch.float64, device=device)
+
+    @torch.no_grad()
+    def add(self, metrics: Mapping[str, Tensor]) -> None:
+        self.names = list(metrics)
+        values = torch.stack([torch.ones((), device=self.totals.device), *metrics.values()])
+        self.totals.add_(torch.nn.functional.pad(values, (0, len(self.totals) - len(values))))
+
+    def drain(self, averages: Averages) -> None:
+        count, *totals = self.totals[: 1 + len(self.names)].tolist()
+        self.totals.zero_()
+        for name, total in zip(self.names, totals, strict=True):
+            if count:
+                averages.add(name, total, count)
+
+
+def columns_of(rows: Sequence[Row]) -> list[str]:
+    return [*LEADING_COLUMNS, *sorted({name for row in rows for name in row} - set(LEADING_COLUMNS))]
+
+
+def as_csv(columns: Sequence[str], rows: Sequence[Row], header: bool = True) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    if header:  # users name heads, and a spreadsheet would take some names for formulas
+        writer.writerow("'" + name if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name for name in columns)
+    writer.writerows([_cell(row.get(name)) for name in columns] for row in rows)
+    return text.getvalue()
+
+
+def _cell(value: float | None) -> str:
+    return "" if value is None else str(value) if isinstance(value, int) else f"{value:.6g}"

@@ -1,0 +1,86 @@
+"""The whole way from a raw observation to the environment's action: filters, networks and exploration."""
+
+import torch
+from torch import Tensor, nn
+
+from ..agents.base import Agent, AgentContext, AgentParameters
+from ..environments.base import EnvironmentParameters
+from ..filters.slots import InputFilter, InputPipeline, OutputFilter, OutputPipeline
+from ..filters.stacking import ObservationStackingFilter
+from ..filters.values import RewardClippingFilter
+from ..functional.batches import RESTART, STATE, Observation
+from ..networks.network import Mode, Pass
+from ..networks.summary import count_weights, describe_network
+from ..schedules import as_schedule
+from ..spaces import OBSERVATION, Spaces
+
+STARTED = "started"
+PolicyState = dict[str, Tensor]
+"""What a policy remembers of an episode, one row for each environment. All zeros starts an episode."""
+
+
+class Policy(nn.Module):
+    def __init__(self, params: AgentParameters, env_params: EnvironmentParameters, spaces: Spaces) -> None:
+        super().__init__()
+        self.spaces = spaces
+        context = env_params.num_envs, as_schedule(params.algorithm.discount).value(0)
+        input_filter = params.input_filter or _default_input_filter(env_params)
+        self.input_filter: InputPipeline = input_filter.build(spaces.observations, *context, stored=True)
+        stacked = self.input_filter.stacked_leaves
+        self.pre_network_filter: InputPipeline = params.pre_network_filter.build(stacked, *context, stored=False)
+        self.output_filter: OutputPipeline = (params.output_filter or OutputFilter()).build(spaces.actions)
+        if spaces.masked and self.output_filter.changes_choices:
+            raise params.error("output_filter", "changes the actions that the mask refers to. Remove one of the two.")
+        seen = AgentContext(self.pre_network_filter.leaves, self.output_filter.actions, env_params.num_envs)
+        self.agent: Agent = params.build(seen)
+        self.agent.complete()
+
+    @property
+    def device(self) -> torch.device:
+        return self.agent.discount.tensor.device
+
+    def initial_state(self, rows: int) -> PolicyState:
+        state = {STATE: torch.zeros(rows, self.agent.state_size)} if self.agent.state_size else {}
+        for key, stacking in self.input_filter.stacking.items():
+            leaf = self.input_filter.leaves[key]
+            dtype = getattr(torch, leaf.stored_dtype.name)
+            state[f"frames/{key}"] = torch.zeros(rows, stacking.size, *leaf.shape, dtype=dtype)
+            state[STARTED] = torch.zeros(rows, dtype=torch.bool)
+        return {name: tensor.to(self.device) for name, tensor in state.items()}
+
+    def forward(self, raw: Observation, state: PolicyState, deterministic: bool = True) -> tuple[Tensor, PolicyState]:
+        """The environment's action rows and the next state. Unless `deterministic`, it acts as in evaluation."""
+        observation, next_state = self.input_filter(raw), {}
+        for key, stacking in self.input_filter.stacking.items():
+            frame, started = observation[key].unsqueeze(1), state[STARTED]
+            shifted = torch.cat([state[f"frames/{key}"][:, 1:], frame], 1)
+            frames = torch.where(started.view(-1, *[1] * (frame.dim() - 1)), shifted, frame)
+            observation[key] = stacking.join(frames)
+            next_state |= {f"frames/{key}": frames, STARTED: torch.ones_like(started)}
+        if STATE in state:
+            observation |= {STATE: state[STATE][None], RESTART: torch.ones_like(state[STATE][None, :, 0]).bool()}
+        forward = Pass(self.pre_network_filter(observation), Mode.EVALUATE)
+        decision, exploration = self.agent.decide(forward), self.agent.exploration
+        if STATE in state:
+            next_state[STATE] = forward.next_state(self.agent.recurrent_towers)
+        action = exploration.best(decision) if deterministic else exploration.evaluate(decision)
+        return self.output_filter(action), next_state
+
+    def describe(self) -> str:
+        """The network graph, with shapes and sizes."""
+        agent = self.agent
+        lines = [f"actions: {agent.context.actions}" + ", with a mask" * self.spaces.masked]
+        for name, network in agent.networks.items():
+            lines += describe_network(name, network, name in agent.targets)
+        return "\n".join([*lines, f"total: {count_weights(agent.online):,} weights"])
+
+
+def _default_input_filter(env_params: EnvironmentParameters) -> InputFilter:
+    default = InputFilter()
+    if env_params.default_stack_size:
+        stacking = ObservationStackingFilter(stack_size=env_params.default_stack_size, stacking_axis=0)
+        default.add_observation_filter(OBSERVATION, "stacking", stacking)
+    if env_params.default_reward_clipping:
+        low, high = env_params.default_reward_clipping
+        default.add_reward_filter("clipping", RewardClippingFilter(clipping_low=low, clipping_high=high))
+    return default

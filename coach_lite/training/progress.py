@@ -1,0 +1,82 @@
+"""Shows a run's progress: a bar on a terminal, and plain lines elsewhere."""
+
+import time
+from datetime import timedelta
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+from .callbacks import Callback
+from .counters import unit_of
+from .metrics import Row
+
+_SECONDS_BETWEEN_LINES = 5
+
+
+class Notices(Callback):
+    """Prints only a run's messages."""
+
+    def __init__(self) -> None:
+        self.console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    def on_message(self, text: str) -> None:
+        self.console.print(text)
+
+
+class ProgressDisplay(Notices):
+    def __init__(self) -> None:
+        super().__init__()
+        self.bar: Progress | None = None
+        self.latest: Row = {}
+        self.last_line = -float("inf")
+
+    def on_start(self, run: Any) -> None:
+        trainer, manner = run.trainer, ", eagerly" * run.launch.eager
+        self.console.print(
+            f"Training {run.params.name or 'an agent'} with seed {run.seed} on {trainer.device}{manner}.\n"
+            f"Environments: {trainer.environments.description}.\nRun directory: {run.path}"
+        )
+        self.run, self.began = run, (time.monotonic(), self._share_done(run))
+        if self.console.is_terminal:
+            columns = BarColumn(None), TaskProgressColumn(), TextColumn("{task.description}", markup=False)
+            self.bar = Progress(*columns, console=self.console, auto_refresh=False)
+            self.task = self.bar.add_task("starting", total=1, completed=self.began[1])
+            self.bar.start()
+
+    def on_metrics(self, row: Row) -> None:
+        self.latest |= row
+        now, share = time.monotonic(), self._share_done(self.run)
+        if now - self.last_line < (0.2 if self.bar else _SECONDS_BETWEEN_LINES) and share < 1:
+            return
+        self.last_line = now
+        parts = [f"{row['steps']:,} steps"]
+        for name, label in (("training_return", "return"), ("evaluation_return", "evaluation")):
+            parts += [f"{label} {self.latest[name]:,.1f}"] if name in self.latest else []
+        parts += [f"{self.latest['steps_per_second']:,.0f} steps/s"] if "steps_per_second" in self.latest else []
+        if self.began[1] < share < 1:
+            left = (now - self.began[0]) * (1 - share) / (share - self.began[1])
+            parts.append(f"{timedelta(seconds=round(min(left, 1e9)))} left")
+        if self.bar:
+            self.bar.update(self.task, completed=share, description="  ".join(parts), refresh=True)
+        elif share < 1 or "evaluation_return" in row:
+            self.console.print(f"{share:4.0%}  " + "  ".join(parts))
+
+    def on_end(self, result: dict[str, Any] | None) -> None:
+        if self.bar:
+            self.bar.stop()
+        if result:
+            self.console.print(
+                f"Trained for {result['steps']:,} steps in {result['seconds']:,.1f} s"
+                f" ({result['steps_per_second']:,.0f} steps/s)."
+            )
+        if result and result["evaluation_return"] is not None:
+            self.console.print(
+                f"Evaluation return: {result['evaluation_return']:,.1f}"
+                f" (mean of {result['evaluation_episodes']} episodes, deviation {result['evaluation_std']:,.1f})."
+            )
+
+    @staticmethod
+    def _share_done(run: Any) -> float:
+        counters, length = run.trainer.counters, run.params.schedule_params.improve_steps
+        return 0.0 if counters.heating_up else min(getattr(counters, unit_of(length)) / max(length.num_steps, 1), 1.0)

@@ -1,0 +1,199 @@
+"""The training loop's body, and all the state that it changes. It touches no files."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import asdict
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..compiler.steps import compile_steps, rehearse
+from ..environments.base import Environments
+from ..memories.rollout import Rollout
+from ..networks.summary import count_work
+from ..schedules import Scheduled
+from ..units import EnvironmentSteps, TrainingSteps
+from .actor import Actor, make_memory
+from .counters import Counters, Interval, unit_of
+from .hardware import choose_device, choose_threads
+from .learner import Learner
+from .metrics import Averages, Row
+from .policy import Policy
+from .random_streams import Stream, apart, global_state, restore_global_state, seed_globals, stream
+from .settings import RunParameters
+
+
+class Trainer:
+    """Build it, call `compile` if wanted, then `begin` or `restore`, then `step` until `finished`."""
+
+    def __init__(self, params: RunParameters, seed: int = 0, device: str = "cpu", threads: int | None = None) -> None:
+        self.params, self.seed, self.counters, self.averages = params, seed, Counters(), Averages()
+        with ExitStack() as stack, params.naming_settings():
+            available = torch.get_num_threads()
+            stack.callback(torch.set_num_threads, available)
+            torch.set_num_threads(1)  # the initial weights must not depend on the machine
+            stack.enter_context(apart(stream(seed, Stream.WEIGHTS), torch.device("cpu")))
+            self.environments: Environments = params.env_params.build(stream(seed, Stream.ENVIRONMENTS))
+            stack.enter_context(self.environments)
+            seed_globals(stream(seed, Stream.WEIGHTS), torch.device("cpu"))  # whatever the environments drew
+            self.policy = Policy(params.agent_params, params.env_params, self.environments.spaces)
+            self.agent = self.policy.agent
+            work = count_work(self.agent.online) * (self.agent.batch_size or self.environments.num_envs)
+            self.device = choose_device(device, work)
+            self.threads = choose_threads(threads, work, self.device, available)
+            torch.set_num_threads(self.threads)
+            if self.device.type == "cuda":
+                stack.enter_context(torch.cuda.device(self.device))
+            self.memory = make_memory(self.policy.to(self.device), self.environments)
+            self.actor = Actor(self.policy, self.memory, self.environments)
+            self.learner = Learner(self.agent, self.memory)
+            self._bind_schedules()
+            rehearse(self.actor.steps | self.learner.steps, self._modules(), self.device)
+            self.close = stack.pop_all().close
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _modules(self) -> list[nn.Module]:
+        return [self.policy, self.memory, self.learner]
+
+    def _bind_schedules(self) -> None:
+        schedule = self.params.schedule_params
+        if self.agent.on_policy and schedule.heatup_steps.num_steps:
+            raise schedule.error("heatup_steps", "an on-policy agent cannot learn from random actions. Set it to 0.")
+        self._end = unit_of(schedule.improve_steps), schedule.improve_steps.num_steps
+        self.total = self._end[1] if isinstance(schedule.improve_steps, EnvironmentSteps) else None
+        self.schedules = {
+            name: part
+            for name, part in nn.ModuleList(self._modules()).named_modules()
+            if isinstance(part, Scheduled) and not part.constant
+        }
+        self._acting_schedules = [part for name, part in self.schedules.items() if not _only_learns(name)]
+        self._learning_schedules = [part for name, part in self.schedules.items() if _only_learns(name)]
+        for part in self.schedules.values():
+            part.schedule.value(1, self.total)  # refuses a schedule that needs a length which the run lacks
+
+    def compile(self, say: Callable[[str], None] = print) -> None:
+        steps = compile_steps(self.learner.steps | self.actor.steps, self._modules(), self.device, say)
+        for owner in (self.actor, self.learner):
+            owner.steps.update({name: steps[name] for name in owner.steps})
+
+    def begin(self) -> None:
+        seed_globals(stream(self.seed, Stream.TRAINING), self.device)
+        self.actor.begin()
+        self._end_heatup_if_due()
+        self._start_clocks()
+
+    def _start_clocks(self) -> None:
+        self._rounds = Interval(self.agent.playing_period, self.counters)
+        self._moves_in_rounds: Interval | None = None
+        self._moves_between_rounds: Interval | None = None
+        if self.learner.targets:
+            period = self.params.agent_params.algorithm.num_steps_between_copying_online_weights_to_target  # type: ignore[attr-defined]
+            if isinstance(period, TrainingSteps):
+                self._moves_in_rounds = Interval(period, self.counters, times=len(self.learner.cycle))
+            else:
+                self._moves_between_rounds = Interval(period, self.counters)
+        self._can_sample = False
+        self._seek(self._acting_schedules, 0 if self.counters.heating_up else self.counters.steps)
+        self._seek(self._learning_schedules, self.counters.steps_at_last_round)
+
+    @property
+    def finished(self) -> bool:
+        return not self.counters.heating_up and getattr(self.counters, self._end[0]) >= self._end[1]
+
+    def step(self) -> None:
+        """Step every environment once, then do the learning that has fallen due."""
+        counters = self.counters
+        episodes = self.actor.step(counters.heating_up)
+        counters.steps += self.environments.num_envs
+        for episode in episodes:
+            counters.episodes += 1
+            self.averages.add("training_return", episode.total_reward)
+            self.averages.add("episode_length", episode.length)
+            for name, value in episode.metrics.items():
+                self.averages.add(f"training/{name}", value)
+        if counters.heating_up:
+            self._end_heatup_if_due()
+            return
+        self._seek(self._acting_schedules, counters.steps)
+        if rounds := self._rounds.due():
+            self.learn(rounds)
+        if self._moves_between_rounds:
+            for _ in range(self._moves_between_rounds.due()):
+                self.learner.move_targets()
+
+    @torch.no_grad()
+    def learn(self, rounds: int) -> None:
+        agent, counters, memory = self.agent, self.counters, self.memory
+        self._can_sample = self._can_sample or memory.can_sample()
+        counters.steps_at_last_round = counters.steps
+        self._seek(self._learning_schedules, counters.steps)
+        for _ in range(rounds if self._can_sample else 0):
+            agent.begin_round(memory)
+            for _ in range(agent.updates_per_round):
+                self.learner.update(counters.updates)
+                counters.updates += 1
+                if self._moves_in_rounds and self._moves_in_rounds.due():
+                    self.learner.move_targets()
+            self.averages.add_means(agent.end_round(memory))
+            if isinstance(memory, Rollout) and len(self.policy.pre_network_filter.chains):
+                self.policy.pre_network_filter.update(memory.stored(*memory.addresses()))
+
+    def _end_heatup_if_due(self) -> None:
+        heatup = self.params.schedule_params.heatup_steps
+        if getattr(self.counters, unit_of(heatup)) >= heatup.num_steps:
+            self.counters.end_heatup()
+
+    def _seek(self, schedules: list[Scheduled], step: int) -> None:
+        for schedule in schedules:
+            schedule.seek(step, self.total)
+
+    def metrics(self) -> Row:
+        """The counters, the means since the last call, and the value of each setting that follows a schedule."""
+        self.learner.collect(self.averages)
+        scheduled = {_short_name(name): float(part.tensor) for name, part in self.schedules.items()}
+        return {**self.counters.totals(), **self.averages.drain(), **scheduled}
+
+    def _tensors(self) -> Iterator[tuple[str, Tensor]]:
+        yield from ((f"learner/{name}", tensor) for name, tensor in self.learner.state_dict().items())
+        yield from ((f"memory/{name}", tensor) for name, tensor in self.memory.contents())
+
+    def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """All that `restore` needs besides the policy: a part for JSON, and arrays that may be live views."""
+        self.learner.collect(self.averages)
+        arrays = {name: tensor.numpy(force=True) for name, tensor in self._tensors()}
+        arrays |= {f"environments/{name}": array for name, array in self.environments.state().items()}
+        notes = {"counters": asdict(self.counters), "sums": self.averages.sums, "random": global_state(self.device)}
+        return notes, arrays
+
+    def restore(self, notes: dict[str, Any], arrays: Any) -> list[int]:
+        """Go on from `state`, once the policy is loaded. Returns the environments whose episodes had to restart."""
+        self.counters = Counters(**notes["counters"])
+        self.averages.sums = {name: (total, count) for name, (total, count) in notes["sums"].items()}
+        for name, tensor in self._tensors():
+            tensor.copy_(torch.from_numpy(arrays[name]))
+        prefix = "environments/"
+        saved = {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
+        if restarted := self.environments.restore(saved):
+            self.actor.restart(restarted)
+        seed_globals(stream(self.seed, Stream.TRAINING, self.counters.steps), self.device)  # if saved on another device
+        restore_global_state(notes["random"], self.device)
+        self._start_clocks()
+        return restarted
+
+
+def _only_learns(name: str) -> bool:
+    """Whether a schedule can wait for the next round of updates, which saves moving it on every step."""
+    return "exploration" not in name and "filter" not in name
+
+
+def _short_name(name: str) -> str:
+    *owners, setting = name.split(".")
+    network = [owners[owners.index(group) + 1] for group in ("networks", "online", "targets") if group in owners]
+    return "/".join(["schedule", *network, setting])

@@ -1,0 +1,52 @@
+"""Builds small agents and trains them in memory, eagerly unless a test compiles."""
+
+import torch
+
+import coach_lite as cl
+from coach_lite.training.trainer import Trainer
+
+
+def shrunk(agent, width=16, batch_size=16, rollout=32):
+    """The agent with small networks and memory, and updates from its first steps."""
+    for network in agent.network_wrappers.values():
+        for part in (*network.input_embedders_parameters.values(), network.middleware_parameters):
+            if part is not None and part.scheme not in ("Empty", []):
+                part.scheme = [cl.Dense(width)]
+        for head in network.heads_parameters:
+            head.scheme = [cl.Dense(width) for _ in head.scheme]
+        if network.batch_size is not None:
+            network.batch_size = batch_size
+    if hasattr(agent, "memory"):
+        agent.memory.max_size = (cl.MemoryGranularity.Transitions, 1000)
+    if agent.component().on_policy:
+        agent.algorithm.num_consecutive_playing_steps = cl.EnvironmentSteps(rollout)
+    if hasattr(agent.algorithm, "optimization_epochs"):
+        agent.algorithm.optimization_epochs = 2
+    return agent
+
+
+def manager(agent, level="CartPole-v1", steps=64, num_envs=2, heatup=0, **env_settings):
+    return cl.BasicRLGraphManager(
+        agent_params=agent,
+        env_params=cl.GymVectorEnvironment(level=level, num_envs=num_envs, **{"num_workers": 0} | env_settings),
+        schedule_params=cl.ScheduleParameters(
+            heatup_steps=cl.EnvironmentSteps(heatup),
+            improve_steps=cl.EnvironmentSteps(steps),
+            final_evaluation_episodes=2,
+        ),
+    )
+
+
+def trained(graph_manager, seed=0, device="cpu", compiled=False, say=print):
+    """A finished and closed `Trainer`, whose policy, memory and metrics can be looked at."""
+    with Trainer(graph_manager.revalidated(), seed, str(device), threads=1) as trainer:
+        if compiled:
+            trainer.compile(say)
+        trainer.begin()
+        while not trainer.finished:
+            trainer.step()
+    return trainer
+
+
+def weights(trainer):
+    return torch.cat([weight.detach().cpu().flatten() for weight in trainer.agent.online.parameters()])
