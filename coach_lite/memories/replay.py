@@ -1,6 +1,7 @@
 """Uniform experience replay."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from enum import StrEnum
 
 import torch
@@ -55,3 +56,8 @@ class ExperienceReplay(Memory):
     def sequences_from(self, start: Tensor, env: Tensor) -> Batch:
         steps = torch.arange(self.context.sequence_length, device=start.device)
         return self.batch(start + steps[:, None], env, self.context.n_step)
+
+
+def weighted(batch: Batch, weight: Tensor) -> Batch:
+    """The batch with each row's weight multiplied by `weight`."""
+    return replace(batch, weight=weight.float() if batch.weight is None else batch.weight * weight)
