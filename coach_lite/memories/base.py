@@ -1,11 +1,10 @@
 """A ring with one record for each real environment step. Subclasses decide which records make a batch."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor, nn
 
@@ -14,7 +13,9 @@ from ..functional.batches import RESTART, STATE, Batch, Observation
 from ..parameters import Parameters
 from ..schedules import Scheduled
 from ..spaces import Leaf
-from .frames import Frames, final_capacity, row_bytes, zeros
+from .frames import Frames, check_room, final_capacity, row_bytes, zeros
+
+Edit = Callable[[Observation], Observation]
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,16 @@ class MemoryContext:
     device: torch.device
     environments: Any = None
     """The `Environments` that fill it, if there are any."""
+    input_filter: InputPipeline | None = None
+    """The filter that the records have been through."""
+
+
+class Outcomes(NamedTuple):
+    """[rows, n]: the columns of the n steps from each row on."""
+
+    reward: Tensor
+    terminated: Tensor
+    done: Tensor
 
 
 _COLUMNS = {
@@ -65,8 +76,10 @@ class Memory(nn.Module):
         # Beyond the capacity lie the observation being acted on and the past frames of the oldest stack.
         self.rows = capacity + max((stacking.size for stacking in context.stacking.values()), default=1)
         slots, columns = self.rows * context.num_envs, {**_COLUMNS, **context.columns, **columns}
-        finals = final_capacity(context.leaves, slots, lossless)
-        _check_room(params, (slots + finals) * row_bytes(context.leaves) + slots * row_bytes(columns), context.device)
+        finals = (
+            slots if lossless else final_capacity(context.leaves, slots, context.num_envs * context.sequence_length)
+        )
+        check_room(params, (slots + finals) * row_bytes(context.leaves) + slots * row_bytes(columns), context.device)
         self.frames = Frames(context.leaves, slots, finals, context.device)
         self.columns = {
             name: zeros((slots, *leaf.shape), leaf.stored_dtype, context.device) for name, leaf in columns.items()
@@ -79,7 +92,9 @@ class Memory(nn.Module):
         return time % self.rows * self.context.num_envs + env
 
     def oldest(self) -> Tensor:
-        return (self.now - self.capacity).clamp(min=0)
+        """The time of the first record that is still whole."""
+        kept = (self.now - self.capacity).clamp(min=0)
+        return kept.maximum(self.frames.whole_from) if self.frames.lossy else kept
 
     def begin(self, observation: Observation) -> None:
         """Write the first observations of a run."""
@@ -105,7 +120,7 @@ class Memory(nn.Module):
     ) -> None:
         """Finish the current step. `observation` is what is acted on next, which after `done` is not the successor."""
         slot, next_slot = self.slot(self.now, self.envs), self.slot(self.now + 1, self.envs)
-        final = self.frames.write_step(next_slot, observation, successor, done)
+        final = self.frames.write_step(next_slot, observation, successor, done, self.now)
         self.note({"reward": reward, "terminated": terminated, "done": done, "final": final})
         self.columns["age"][next_slot] = torch.where(done, 0, self.columns["age"][slot] + 1)
         self.now.add_(1)
@@ -113,9 +128,9 @@ class Memory(nn.Module):
     def cut(self, envs: Tensor, observation: Observation) -> None:
         """Truncate the running episodes of the marked environments, which go on from `observation`."""
         last, slot = self.slot(self.now - 1, self.envs), self.slot(self.now, self.envs)
-        running = envs & ~self.columns["done"][last]
+        running = envs & ~self.columns["done"][last] & (self.now > 0)
         held = {key: table[slot] for key, table in self.frames.tables.items()}
-        final = self.frames.write_step(slot, held, held, running)
+        final = self.frames.write_step(slot, held, held, running, self.now - 1)
         self.frames.write(slot[envs], {key: rows[envs] for key, rows in observation.items()})
         self.columns["final"][last[running]] = final[running]
         self.columns["done"][last[running]] = True
@@ -138,46 +153,54 @@ class Memory(nn.Module):
 
     def batch(self, time: Tensor, env: Tensor, n_step: int = 1) -> Batch:
         """The transitions at `time` [length, sequences] of the environments `env` [sequences]."""
-        shape = time.shape
-        time, env = time.flatten(), env.expand(shape).flatten()
-        slot = self.slot(time, env)
-        last, reward, discount = self._look_ahead(time, env, n_step)
-        last_slot = self.slot(last, env)
-        done, final = self.columns["done"][last_slot], self.columns["final"][last_slot]
-        lossy = self.frames.finals < self.frames.slots
+        env = env.expand(time.shape).flatten()
+        return self.assemble(time, env, self.outcomes(time.flatten(), env, n_step))
+
+    def outcomes(self, time: Tensor, env: Tensor, n_step: int) -> Outcomes:
+        """What the n steps from each record on brought, whether or not they belong to its episode."""
+        slots = self.slot(time[:, None] + torch.arange(n_step, device=time.device), env[:, None])
+        return Outcomes(*(self.columns[name][slots] for name in Outcomes._fields))
+
+    def assemble(self, time: Tensor, env: Tensor, outcomes: Outcomes, edit: Edit = dict) -> Batch:
+        """The transitions at `time` with these outcomes. `edit` may change observations before they are filtered."""
+        shape, time = time.shape, time.flatten()
+        slot, filtered = self.slot(time, env), self.context.pre_network
+        last, reward, discount, done = self._look_ahead(time, outcomes)
         return Batch(
-            observation=self.context.pre_network(self.stored(time.view(shape), env)),
+            observation=filtered(edit(self.stored(time.view(shape), env))),
             action=self.columns["action"][slot],
             reward=reward,
-            next_observation=self.successor(last.view(shape), env),
-            discount=discount * ~self.columns["terminated"][last_slot],
+            next_observation=filtered(edit(self.stored_successor(last.view(shape), env))),
+            discount=discount,
             done=done,
             time=time,
             env=env,
-            weight=(~done | self.frames.still_holds(final)).float() if lossy else None,
+            weight=(time >= self.frames.whole_from).float() if self.frames.lossy else None,
             extras={name: self.columns[name][slot] for name in self.context.columns if name != "action"},
         )
 
-    def successor(self, time: Tensor, env: Tensor) -> Observation:
-        """The observations that the steps at `time` [length, sequences] led to. `env` has one entry for each."""
-        slot = self.slot(time.flatten(), env)
-        done = self.columns["done"][slot]
-        newest = torch.where(
-            done, self.frames.final_slot(self.columns["final"][slot]), self.slot(time.flatten() + 1, env)
-        )
+    def stored_successor(self, time: Tensor, env: Tensor) -> Observation:
+        """Like `stored`, for the observations that the steps at `time` led to."""
+        done = self.columns["done"][self.slot(time.flatten(), env)]
         restart = (time != time.roll(1, 0) + 1) | done.view_as(time).roll(1, 0) if len(time) > 1 else done[None]
-        return self.context.pre_network(self._read(newest, time.flatten(), env, 1, restart))
+        return self._read(self.successor_slot(time.flatten(), env), time.flatten(), env, 1, restart)
 
-    def _look_ahead(self, time: Tensor, env: Tensor, n_step: int) -> tuple[Tensor, Tensor, Tensor]:
-        """The last of up to n steps within the episode and the memory, their discounted reward, and their discount."""
-        gamma, filtered = self.context.discount(), self.context.pre_network.reward
-        if n_step == 1:
-            return time, filtered(self.columns["reward"][self.slot(time, env)]), gamma
+    def successor_slot(self, time: Tensor, env: Tensor) -> Tensor:
+        slot = self.slot(time, env)
+        final = self.frames.final_slot(self.columns["final"][slot])
+        return torch.where(self.columns["done"][slot], final, self.slot(time + 1, env))
+
+    def _look_ahead(self, time: Tensor, outcomes: Outcomes) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The last of up to n steps within the episode and the memory, and the reward, discount and end up to it."""
+        gamma, (reward, terminated, done) = self.context.discount(), outcomes
+        reward = self.context.pre_network.reward(reward.flatten()).view_as(reward)
+        if (n_step := reward.shape[1]) == 1:
+            return time, reward[:, 0], gamma * ~terminated[:, 0], done[:, 0]
         ahead = torch.arange(n_step, device=time.device)
-        slots = self.slot(time[:, None] + ahead, env[:, None])
-        count = torch.minimum(torch.where(self.columns["done"][slots], ahead + 1, n_step).amin(1), self.now - time)
-        rewards = filtered(self.columns["reward"][slots].flatten()).view_as(slots)
-        return time + count - 1, torch.where(ahead < count[:, None], gamma**ahead * rewards, 0).sum(1), gamma**count
+        count = torch.minimum(torch.where(done, ahead + 1, n_step).amin(1), self.now - time)
+        taken = ahead < count[:, None]
+        discount = gamma**count * ~(terminated & taken).any(1)
+        return time + count - 1, torch.where(taken, gamma**ahead * reward, 0).sum(1), discount, (done & taken).any(1)
 
     def _read(self, newest: Tensor, time: Tensor, env: Tensor, ahead: int, restart: Tensor) -> Observation:
         """The observations in the slots `newest`, which lie `ahead` steps after `time`, stacked."""
@@ -203,13 +226,3 @@ class Memory(nn.Module):
         yield from self.frames.in_use(slots)
         for name, column in self.columns.items():
             yield name, column[:slots]
-
-
-def _check_room(params: Parameters, needed: int, device: torch.device) -> None:
-    free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
-    if needed > free:
-        raise params.error(
-            "max_size" if "max_size" in type(params).model_fields else "",
-            f"the memory needs {needed / 1e9:,.1f} GB, but {free / 1e9:,.1f} GB are free on the {device.type}."
-            " Keep fewer transitions, or store smaller observations.",
-        )

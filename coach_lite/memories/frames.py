@@ -1,17 +1,22 @@
 """Holds each observation once, however many stacks and transitions it is part of."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 from torch import Tensor
 
 from ..functional.batches import Observation
+from ..parameters import Parameters
 from ..spaces import Leaf
 
 _CHEAP_BYTES = 256 * 2**20
 _TYPICAL_EPISODE = 16
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def zeros(shape: tuple[int, ...], dtype: Any, device: torch.device) -> Tensor:
@@ -25,9 +30,25 @@ def row_bytes(leaves: Mapping[str, Leaf]) -> int:
     return sum(leaf.size * leaf.stored_dtype.itemsize for leaf in leaves.values())
 
 
-def final_capacity(leaves: Mapping[str, Leaf], slots: int, lossless: bool) -> int:
+def final_capacity(leaves: Mapping[str, Leaf], slots: int, least: int) -> int:
     """Room for final observations: one per transition where that is cheap, or else one per typical episode."""
-    return slots if lossless else min(slots, max(_CHEAP_BYTES // row_bytes(leaves), slots // _TYPICAL_EPISODE, 1))
+    return min(slots, max(_CHEAP_BYTES // row_bytes(leaves), slots // _TYPICAL_EPISODE, least))
+
+
+def check_room(params: Parameters, needed: int, device: torch.device) -> None:
+    """Memory is claimed as it is written, so without this check a run would be killed hours in."""
+    if device.type == "cuda":
+        free = torch.cuda.mem_get_info(device)[0]
+    else:
+        free = psutil.virtual_memory().available
+        with suppress(OSError, ValueError):  # outside a container there is no such file, or it says "max"
+            free = min(free, int(_CONTAINER_LIMIT.read_text()) - psutil.Process().memory_info().rss)
+    if needed > free:
+        raise params.error(
+            "max_size" if "max_size" in type(params).model_fields else "",
+            f"the memory needs {needed / 1e9:,.1f} GB, but {free / 1e9:,.1f} GB are free on the {device.type}."
+            " Keep fewer transitions, or store smaller observations.",
+        )
 
 
 class Frames:
@@ -36,6 +57,11 @@ class Frames:
     def __init__(self, leaves: Mapping[str, Leaf], slots: int, finals: int, device: torch.device) -> None:
         self.slots, self.finals = slots, finals
         self.finals_written = torch.zeros((), dtype=torch.long, device=device)
+        self.lossy = finals < slots
+        """Whether a final observation can be overwritten before its step is."""
+        self.whole_from = torch.zeros_like(self.finals_written)
+        """The time after the last step that lost one. Dropping only such steps would hide how episodes end."""
+        self.needed_until = zeros((finals + 1,), np.int64, device) if self.lossy else None
         self.tables = {
             key: zeros((slots + finals + 1, *leaf.shape), leaf.stored_dtype, device) for key, leaf in leaves.items()
         }
@@ -44,23 +70,29 @@ class Frames:
         for key, table in self.tables.items():
             table[slot] = observation[key]
 
-    def write_step(self, slot: Tensor, observation: Observation, successor: Observation, done: Tensor) -> Tensor:
-        """Write the next observations, and the successors that ended an episode. Returns the latter's serials."""
+    def write_step(
+        self, slot: Tensor, observation: Observation, successor: Observation, done: Tensor, time: Tensor
+    ) -> Tensor:
+        """Write the next observations, and the successors that ended an episode at `time`. Returns their serials."""
         serial = self.finals_written + done.cumsum(0) - 1
         self.finals_written.add_(done.sum())
         final_slot = torch.where(done, self.final_slot(serial), self.slots + self.finals)
         both = {key: torch.cat([observation[key], successor[key]]) for key in self.tables}
         self.write(torch.cat([slot, final_slot]), both)
+        if self.needed_until is not None:
+            index = final_slot - self.slots
+            self.whole_from.copy_(self.whole_from.maximum(torch.where(done, self.needed_until[index], 0).max()))
+            self.needed_until[index] = time + 1
         return serial
 
     def final_slot(self, serial: Tensor) -> Tensor:
         return self.slots + serial % self.finals
 
-    def still_holds(self, serial: Tensor) -> Tensor:
-        return serial >= self.finals_written - self.finals
-
     def in_use(self, slots: int) -> Iterator[tuple[str, Tensor]]:
         finals = min(int(self.finals_written), self.finals)
+        if self.needed_until is not None:
+            yield "whole_from", self.whole_from
+            yield "needed_until", self.needed_until[:finals]
         for key, table in self.tables.items():
             yield f"observation/{key}", table[:slots]
             yield f"final_observation/{key}", table[self.slots : self.slots + finals]

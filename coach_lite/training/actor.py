@@ -35,6 +35,7 @@ def make_memory(policy: Policy, environments: Environments | None) -> Memory:
         sequence_length=agent.sequence_length,
         device=policy.device,
         environments=environments,
+        input_filter=policy.input_filter,
     )
     return agent.make_memory(context)
 

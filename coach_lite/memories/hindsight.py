@@ -1,0 +1,199 @@
+"""Hindsight experience replay (Andrychowicz et al., 2017): steps are also learned as if they had aimed at what came.
+
+Goals are drawn and scored when an episode ends, since reward functions are NumPy code. Sampling only looks them up.
+"""
+
+from enum import StrEnum
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..environments.reading import describe
+from ..errors import RunError, suggest
+from ..functional.batches import Batch, Observation
+from ..parameters import Count
+from ..spaces import Leaf
+from .base import MemoryContext, Outcomes
+from .episodic import EpisodicExperienceReplay, EpisodicExperienceReplayParameters
+from .goals import GoalsSpace
+
+ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
+_DISAGREEMENTS_TOLERATED = 4  # float32 goals may fall on the other side of a threshold
+
+
+class HindsightGoalSelectionMethod(StrEnum):
+    Future = "Future"
+    Final = "Final"
+    Episode = "Episode"
+    Random = "Random"
+
+
+class EpisodicHindsightExperienceReplayParameters(EpisodicExperienceReplayParameters):
+    """Replays steps with the observation key "desired_goal" replaced by goals that were achieved."""
+
+    path = "EpisodicHindsightExperienceReplay"
+
+    hindsight_transitions_per_regular_transition: Count = 4
+    """How many goals each step gets besides its own. They do not count towards `max_size`."""
+    hindsight_goal_selection_method: HindsightGoalSelectionMethod = HindsightGoalSelectionMethod.Future
+    """What was achieved by this step or a later one, by the episode's last, by any of its steps, or by any stored."""
+    goals_space: GoalsSpace | None = None
+    """None uses the key "achieved_goal", and the environment's `compute_reward` and `compute_terminated`."""
+
+
+class EpisodicHindsightExperienceReplay(EpisodicExperienceReplay):
+    real_successes: Tensor
+    """How many steps that reached their own goal went on, and how many terminated. Imagined ones follow the majority."""
+    disagreements: Tensor
+    """By how many the episodes whose last reward `compute_reward` got wrong outnumber the others, lately."""
+
+    def __init__(self, params: EpisodicHindsightExperienceReplayParameters, context: MemoryContext) -> None:
+        achieved = params.goals_space.goal_name if params.goals_space else ACHIEVED
+        _check_goals(params, context, achieved)
+        goal, count = context.leaves[DESIRED], params.hindsight_transitions_per_regular_transition
+        # A goal holds for a whole sequence and the n steps beyond it, so each is scored that far ahead.
+        scores = count, context.sequence_length + context.n_step - 1
+        columns = {
+            "goals": Leaf.box((count, *goal.shape), goal.stored_dtype),
+            "goal_rewards": Leaf.box(scores),
+            "goals_reached": Leaf.box(scores, np.bool_),
+            "failed": Leaf.box((), np.bool_),  # terminated short of its own goal, and so under any other
+        }
+        super().__init__(params, context, columns)
+        self.params, self.achieved, (self.count, self.horizon) = params, achieved, scores
+        declared = bool(params.goals_space or context.environments.compute_terminated)
+        self.register_buffer("real_successes", self.now.new_tensor([0, declared]))
+        self.register_buffer("disagreements", self.now.new_zeros(()))
+        try:
+            self._score(*np.ones((2, 3, *goal.shape), goal.stored_dtype))
+        except RunError as error:
+            raise params.error("goals_space", str(error)) from error
+
+    def sequences_from(self, start: Tensor, env: Tensor) -> Batch:
+        steps = torch.arange(self.context.sequence_length, device=start.device)[:, None]
+        ahead = torch.arange(self.context.n_step, device=start.device)
+        time, slot = start + steps, self.slot(start, env)
+        drawn = torch.randint(self.count + 1, start.shape, device=start.device)  # the last stands for the real goal
+        relabelled = ((drawn < self.count) & (time <= self.episode_end(start, env))).flatten()
+        goal = drawn.clamp(max=self.count - 1)
+        scores = slot[:, None], goal[:, None], steps[..., None] + ahead
+        reached = self.columns["goals_reached"][scores].flatten(0, 1)
+        goals = self.columns["goals"][slot, goal].expand(*time.shape, *self.context.leaves[DESIRED].shape).flatten(0, 1)
+
+        env = env.expand(time.shape).flatten()
+        real = self.outcomes(time.flatten(), env, len(ahead))
+        failed = self.columns["failed"][self.slot(time.view(-1, 1) + ahead, env[:, None])]
+        terminated = failed | (reached & (self.real_successes[1] > self.real_successes[0]))
+        imagined = self.columns["goal_rewards"][scores].flatten(0, 1), terminated, real.done | terminated
+        outcomes = Outcomes(*(torch.where(relabelled[:, None], *pair) for pair in zip(imagined, real, strict=True)))
+        if stacking := self.context.stacking.get(DESIRED):
+            goals = stacking.join(goals[:, None])
+
+        def aim(observation: Observation) -> Observation:
+            rows = relabelled.view(-1, *[1] * (goals.dim() - 1))
+            return observation | {DESIRED: torch.where(rows, goals, observation[DESIRED])}
+
+        return self.assemble(time, env, outcomes, aim)
+
+    def to_episode_end(self, batch: Batch) -> Batch:
+        raise self.params.error("", "does not know returns under other goals, which this agent needs. Use n_step.")
+
+    @torch.no_grad()
+    def end_episodes(self, envs: list[int]) -> None:
+        if not envs:
+            return
+        now, ended = int(self.now), torch.tensor(envs, device=self.now.device)
+        lengths = now - self.finished[ended].maximum(self.oldest())
+        super().end_episodes(envs)
+        # One row for each step of these episodes, end to end.
+        env, length = ended.repeat_interleave(lengths), lengths.repeat_interleave(lengths)
+        last = (lengths.cumsum(0) - 1).repeat_interleave(lengths)
+        row = torch.arange(len(env), device=env.device)
+        time = now - 1 - (last - row)
+        slot, achieved = self.slot(time, env), self._achieved_by(time, env)
+
+        reward, reached = self._scored(achieved, self.frames.tables[DESIRED][slot])
+        terminated = self.columns["terminated"][slot]
+        self.columns["failed"][slot] = terminated & ~reached
+        self.real_successes += terminated[reached].long().bincount(minlength=2)
+        if self.params.goals_space:
+            self.columns["reward"][slot] = self._filtered(reward)
+        else:
+            self._compare_last_rewards(envs, reward[row == last])
+
+        goals = self._draw_goals(achieved, row, last, length)
+        later = (row[:, None] + torch.arange(self.horizon, device=row.device)).minimum(last[:, None])
+        pairs = torch.broadcast_tensors(achieved[later][:, None], goals[:, :, None])
+        reward, reached = self._scored(*(side.flatten(0, 2) for side in pairs))
+        self.columns["goals"][slot] = goals
+        self.columns["goal_rewards"][slot] = self._filtered(reward).view(-1, self.count, self.horizon)
+        self.columns["goals_reached"][slot] = reached.view(-1, self.count, self.horizon)
+
+    def _achieved_by(self, time: Tensor, env: Tensor) -> Tensor:
+        return self.frames.tables[self.achieved][self.successor_slot(time, env)].to(self.columns["goals"].dtype)
+
+    def _draw_goals(self, achieved: Tensor, row: Tensor, last: Tensor, length: Tensor) -> Tensor:
+        draws = torch.rand(len(row), self.count, dtype=torch.float64, device=row.device)
+        method = self.params.hindsight_goal_selection_method
+        if method == HindsightGoalSelectionMethod.Random:
+            index = (draws * (self.now - self.oldest()) * len(self.envs)).long()
+            return self._achieved_by(self.oldest() + index // len(self.envs), index % len(self.envs))
+        among_last = {"Future": last - row + 1, "Final": torch.ones_like(row), "Episode": length}[method]
+        return achieved[last[:, None] - (draws * among_last[:, None]).long()]
+
+    def _filtered(self, reward: Tensor) -> Tensor:
+        return self.context.input_filter.reward(reward) if self.context.input_filter else reward
+
+    def _scored(self, achieved: Tensor, desired: Tensor) -> tuple[Tensor, Tensor]:
+        reward, reached = self._score(achieved.numpy(force=True), desired.numpy(force=True))
+        if not np.isfinite(reward).all():
+            index = np.isfinite(reward).argmin()
+            problem = f"is {reward[index]} for the achieved goal {achieved[index]} and the goal {desired[index]}"
+            raise RunError(f"the hindsight reward {problem}. It must be finite for any two goals.")
+        return torch.from_numpy(reward).to(achieved.device), torch.from_numpy(reached).to(achieved.device)
+
+    def _score(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rewards, and whether each goal is reached."""
+        if self.params.goals_space:
+            return self.params.goals_space.score(achieved, desired)
+        environments = self.context.environments
+        try:
+            reward = environments.compute_reward(achieved, desired).reshape(len(achieved))
+            if environments.compute_terminated:
+                return reward, environments.compute_terminated(achieved, desired).reshape(len(achieved))
+            return reward, reward == environments.compute_reward(desired, desired).reshape(len(achieved))
+        except Exception as error:
+            raise RunError(
+                f"the environment cannot score two goals with an empty info: {describe(error)}\n"
+                "Put all that the reward needs into the goals, or give the memory a goals_space."
+            ) from error
+
+    def _compare_last_rewards(self, envs: list[int], computed: Tensor) -> None:
+        """Real and imagined steps must be paid alike, which a reward wrapper or a frame skip would undo."""
+        paid, expected = self.context.environments.buffers.reward[envs], computed.numpy(force=True)
+        wrong = ~np.isclose(paid, expected, 1e-3, 1e-4)
+        self.disagreements.add_(2 * int(wrong.sum()) - len(envs)).clamp_(min=0)
+        if self.disagreements > _DISAGREEMENTS_TOLERATED and wrong.any():
+            raise RunError(
+                f"environment {envs[wrong.argmax()]} paid {paid[wrong][0]:g} where its compute_reward gives"
+                f" {expected[wrong][0]:g}, so hindsight rewards would be wrong. Change rewards with a filter rather"
+                " than a wrapper or frame_skip, or give the memory a goals_space."
+            )
+
+
+def _check_goals(params: EpisodicHindsightExperienceReplayParameters, context: MemoryContext, achieved: str) -> None:
+    leaves = context.leaves
+    for key in (DESIRED, achieved):
+        if key not in leaves:
+            problem = f"needs an array under the observation key {key!r}. {suggest(key, leaves)}"
+            space = params.goals_space if key == achieved else None
+            raise space.error("goal_name", problem) if space else params.error("", problem)
+    if leaves[achieved].shape != leaves[DESIRED].shape or achieved == DESIRED:
+        raise params.error("", f"{achieved!r} must be another key than {DESIRED!r}, with the same shape.")
+    for chain in context.input_filter.chains if context.input_filter else ():
+        if chain.key in (achieved, DESIRED) and len(chain):
+            problem = f"scores goals as the environment gave them, but input_filter changes {chain.key!r}."
+            raise params.error("", f"{problem} Move that filter to pre_network_filter.")
+    if not (params.goals_space or (context.environments and context.environments.compute_reward)):
+        raise params.error("goals_space", "must be given, since the environment has no compute_reward.")
