@@ -1,24 +1,23 @@
-"""Q-learning with replay and a target network, for any value head.
-
-The target is r + discount * Z_target(s', a*), a backup of the head's atoms, where a* is the best legal action by the
-target network (Mnih et al., 2015) or by the online one (double Q: van Hasselt et al., 2016).
-"""
-
-import torch
+"""DQN is Q-learning from replay. Its variants here are the same agent with other defaults."""
 
 from ..exploration.base import ExplorationParameters
-from ..exploration.greedy import EGreedyParameters
-from ..functional.atoms import Atoms
-from ..functional.batches import Batch
-from ..functional.decisions import ActionValues, best_legal
-from ..heads.value import QHeadParameters, ValueHead
-from ..networks.network import Branch, Mode, NetworkParameters, Pass
+from ..exploration.ensembles import BootstrappedParameters
+from ..exploration.greedy import EGreedyParameters, ParameterNoiseParameters
+from ..heads.distributional import (
+    CategoricalQHeadParameters,
+    QuantileRegressionQHeadParameters,
+    RainbowQHeadParameters,
+)
+from ..heads.value import QHeadParameters
+from ..memories.prioritized import PrioritizedExperienceReplayParameters
+from ..memories.replay import ExperienceReplayParameters
+from ..networks.middlewares import FCMiddlewareParameters, MiddlewareScheme
+from ..networks.network import NetworkParameters
+from ..parameters import Count
 from ..schedules import LinearSchedule
-from ..spaces import MASK
 from ..units import EnvironmentEpisodes, EnvironmentSteps
-from .base import AgentContext, Losses, Objective, TargetPeriod
-from .composition import require_actions
-from .off_policy import OffPolicyAgent, OffPolicyAgentParameters, OffPolicyAlgorithmParameters, value_losses
+from .off_policy import OffPolicyAgent, OffPolicyAgentParameters, ReplayAlgorithmParameters
+from .q_learning import QLearningAgent, QLearningParameters
 
 
 def epsilon_greedy(final_epsilon: float, evaluation_epsilon: float) -> EGreedyParameters:
@@ -26,14 +25,13 @@ def epsilon_greedy(final_epsilon: float, evaluation_epsilon: float) -> EGreedyPa
     return EGreedyParameters(epsilon_schedule=schedule, evaluation_epsilon=evaluation_epsilon)
 
 
-class DQNAlgorithmParameters(OffPolicyAlgorithmParameters):
+class DQNAlgorithmParameters(QLearningParameters, ReplayAlgorithmParameters):
     num_consecutive_playing_steps: EnvironmentSteps | EnvironmentEpisodes = EnvironmentSteps(num_steps=4)
-    num_steps_between_copying_online_weights_to_target: TargetPeriod = EnvironmentSteps(num_steps=10_000)
-    double_q: bool = False
-    """Whether the online network picks the next action, which the target network then values."""
 
 
 class DQNAgentParameters(OffPolicyAgentParameters):
+    """Deep Q-learning (Mnih et al., 2015), with any value head."""
+
     path = "DQNAgent"
 
     algorithm: DQNAlgorithmParameters = DQNAlgorithmParameters()
@@ -43,34 +41,66 @@ class DQNAgentParameters(OffPolicyAgentParameters):
     exploration: ExplorationParameters | None = epsilon_greedy(0.1, 0.05)
 
 
-class DQNAgent(OffPolicyAgent):
-    decision = ActionValues
-    q: Branch
-    target_q: Branch
+class DQNAgent(QLearningAgent, OffPolicyAgent):
+    pass
 
-    def __init__(self, params: DQNAgentParameters, context: AgentContext) -> None:
-        require_actions(params, context.actions, context.actions.is_discrete, "one Discrete action")
-        super().__init__(params, context, outputs=context.actions.choices[0])
-        self.claim("q", ValueHead, "QHeadParameters")
-        self.add_target("target_q", self.q)
-        self.double_q = params.algorithm.double_q
-        self.objectives = [Objective(self.losses, list(self.networks))]
 
-    def decide(self, forward: Pass) -> ActionValues:
-        return ActionValues(torch.stack([atoms.mean() for atoms in forward(self.q)]), forward.observation.get(MASK))
+class DDQNAgentParameters(DQNAgentParameters):
+    """Double DQN (van Hasselt et al., 2016)."""
 
-    def backups(self, batch: Batch) -> list[Atoms]:
-        """One target for each member of the ensemble, from its own twin in the target network."""
-        forward, mask = Pass(batch.next_observation), batch.next_observation.get(MASK)
-        futures = forward(self.target_q)
-        choosers = forward(self.q) if self.double_q else futures
-        return [
-            future.select(best_legal(chooser.mean(), mask)).backed_up(batch.reward, batch.discount)
-            for future, chooser in zip(futures, choosers, strict=True)
-        ]
+    algorithm: DQNAlgorithmParameters = DQNAlgorithmParameters(
+        double_q=True, num_steps_between_copying_online_weights_to_target=EnvironmentSteps(num_steps=30_000)
+    )
+    exploration: ExplorationParameters | None = epsilon_greedy(0.01, 0.001)
 
-    def losses(self, batch: Batch) -> Losses:
-        with torch.no_grad():
-            targets = self.backups(batch)
-        taken = [atoms.select(batch.choice) for atoms in Pass(batch.observation, Mode.LEARN)(self.q)]
-        return value_losses(self.q, taken, targets)
+
+class CategoricalDQNAgentParameters(DQNAgentParameters):
+    """C51 (Bellemare et al., 2017)."""
+
+    network_wrappers: dict[str, NetworkParameters] = {
+        "main": NetworkParameters(heads_parameters=[CategoricalQHeadParameters()])
+    }
+    exploration: ExplorationParameters | None = epsilon_greedy(0.01, 0.001)
+
+
+class QuantileRegressionDQNAlgorithmParameters(DQNAlgorithmParameters):
+    atoms: Count = 200
+
+
+class QuantileRegressionDQNAgentParameters(DQNAgentParameters):
+    """QR-DQN (Dabney et al., 2018)."""
+
+    algorithm: DQNAlgorithmParameters = QuantileRegressionDQNAlgorithmParameters()
+    network_wrappers: dict[str, NetworkParameters] = {
+        "main": NetworkParameters(
+            heads_parameters=[QuantileRegressionQHeadParameters()], learning_rate=5e-5, optimizer_epsilon=0.01 / 32
+        )
+    }
+    exploration: ExplorationParameters | None = epsilon_greedy(0.01, 0.001)
+
+
+class RainbowDQNAgentParameters(DQNAgentParameters):
+    """C51 with dueling and noisy layers, double Q, 3-step returns and prioritised replay (Hessel et al., 2018)."""
+
+    algorithm: DQNAlgorithmParameters = DQNAlgorithmParameters(double_q=True, n_step=3)
+    network_wrappers: dict[str, NetworkParameters] = {
+        "main": NetworkParameters(
+            middleware_parameters=FCMiddlewareParameters(scheme=MiddlewareScheme.Empty),
+            heads_parameters=[RainbowQHeadParameters()],
+        )
+    }
+    memory: ExperienceReplayParameters = PrioritizedExperienceReplayParameters()
+    exploration: ExplorationParameters | None = ParameterNoiseParameters()
+
+
+class BootstrappedDQNAgentParameters(DQNAgentParameters):
+    """An ensemble of ten heads, of which one acts for a whole episode (Osband et al., 2016)."""
+
+    algorithm: DQNAlgorithmParameters = DQNAlgorithmParameters(double_q=True)
+    network_wrappers: dict[str, NetworkParameters] = {
+        "main": NetworkParameters(
+            heads_parameters=[QHeadParameters(num_output_head_copies=10, rescale_gradient_from_head_by_factor=0.1)],
+            replace_mse_with_huber_loss=True,
+        )
+    }
+    exploration: ExplorationParameters | None = BootstrappedParameters()

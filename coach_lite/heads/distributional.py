@@ -1,5 +1,6 @@
 """Value heads that predict the distribution of the return."""
 
+from collections.abc import Iterable
 from typing import Annotated
 
 import torch
@@ -7,11 +8,29 @@ from pydantic import Field
 from torch import Tensor
 
 from ..functional.atoms import Atoms, cross_entropy, project_onto_support, quantile_huber_loss
-from ..networks.head import HeadContext
+from ..networks.head import Head, HeadContext
 from ..networks.layers import Dense, Layer
-from ..parameters import Count
+from ..parameters import Count, Parameters
 from ..schedules import Scheduled, ScheduledPositive
 from .value import ValueHead, ValueHeadParameters
+
+
+class ReturnDistributionParameters(Parameters):
+    """The part of every agent's `algorithm` that it hands to a distributional value head."""
+
+    atoms: Count = 51
+    """The points on a categorical head's grid, or the quantiles of a quantile head."""
+    v_min: float = -10.0
+    """The lowest return that a categorical head can represent."""
+    v_max: float = 10.0
+    """The highest return that a categorical head can represent."""
+    huber_loss_interval: ScheduledPositive = 1.0
+    """The error below which a quantile head's loss is quadratic."""
+
+    def refuse_unread(self, heads: Iterable[Head]) -> None:
+        read = {field for head in heads for field in getattr(head, "distribution_settings", ())}
+        unread = [field for field in ReturnDistributionParameters.model_fields if field not in read]
+        self.refuse_changed(*unread, because="none of the heads is the categorical or quantile head that it is for")
 
 
 class CategoricalQHeadParameters(ValueHeadParameters):

@@ -32,6 +32,10 @@ class ValueHead(Head):
         """How surprising each row is, for prioritised replay."""
         return (prediction.mean() - target.mean()).abs()
 
+    def metrics(self, prediction: Atoms, target: Atoms) -> dict[str, Tensor]:
+        """Further figures for the log, with one entry for each row."""
+        return {}
+
     def loss_from_rollout(self, prediction: Atoms, target: Atoms, old_value: Tensor) -> Tensor:
         """The loss under an agent that also knows the value from before its update."""
         return self.loss(prediction, target)

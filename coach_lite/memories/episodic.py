@@ -1,6 +1,6 @@
 """Replay of finished episodes, in which each record knows how its episode went on."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -25,6 +25,8 @@ class EpisodicExperienceReplayParameters(ExperienceReplayParameters):
 
 class EpisodicExperienceReplay(ExperienceReplay):
     episodic = True
+    knows_returns = True
+    """Whether the rewards that it serves are the stored ones, from which it works out returns."""
     finished: Tensor
     """For each environment, the time at which its running episode began. All records before it are finished."""
 
@@ -33,6 +35,8 @@ class EpisodicExperienceReplay(ExperienceReplay):
     ) -> None:
         super().__init__(params, context, {**_COLUMNS, **columns})
         self.register_buffer("finished", torch.zeros_like(self.envs))
+        self.listeners: list[Callable[[Tensor, Tensor], None]] = []
+        """Each is called with the `time` and `env` of the records of an episode, once that has ended."""
 
     @torch.no_grad()
     def end_episodes(self, envs: list[int]) -> None:
@@ -44,6 +48,8 @@ class EpisodicExperienceReplay(ExperienceReplay):
             self.columns["return"][slot] = discounted_sums(reward, self.context.discount().expand_as(reward))
             self.columns["episode_end"][slot] = now - 1
             self.finished[env] = now
+            for listener in self.listeners:
+                listener(time, self.envs[env].expand_as(time))
 
     def can_sample(self) -> bool:
         ready = bool(self._starts().any())

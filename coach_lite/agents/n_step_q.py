@@ -1,0 +1,47 @@
+"""N-step Q-learning from short rollouts of several environments, with no replay (Mnih et al., 2016)."""
+
+from typing import Any, Literal
+
+from ..exploration.base import ExplorationParameters
+from ..exploration.greedy import EGreedyParameters
+from ..functional.batches import Batch
+from ..heads.value import QHeadParameters
+from ..memories.rollout import Rollout
+from ..networks.network import NetworkParameters
+from ..units import EnvironmentSteps
+from .base import AgentParameters
+from .on_policy import RolloutAgent, RolloutAlgorithmParameters
+from .q_learning import QLearningAgent, QLearningParameters
+
+
+class NStepQAlgorithmParameters(QLearningParameters, RolloutAlgorithmParameters):
+    num_consecutive_playing_steps: EnvironmentSteps = EnvironmentSteps(num_steps=5)
+    targets_horizon: Literal["N-Step", "1-Step"] = "N-Step"
+    """Whether a target adds up the rewards to the end of the rollout before it bootstraps, or only one."""
+
+
+class NStepQAgentParameters(AgentParameters):
+    path = "NStepQAgent"
+
+    algorithm: NStepQAlgorithmParameters = NStepQAlgorithmParameters()
+    network_wrappers: dict[str, NetworkParameters] = {
+        "main": NetworkParameters(heads_parameters=[QHeadParameters()], batch_size=None)
+    }
+    exploration: ExplorationParameters | None = EGreedyParameters()
+
+
+class NStepQAgent(QLearningAgent, RolloutAgent):
+    params: NStepQAgentParameters
+
+    def annotate(self, rollout: Batch) -> dict[str, Any]:
+        return {}
+
+    def begin_round(self, memory: Rollout) -> None:
+        memory.shuffle()
+
+    def sample(self, memory: Rollout) -> Batch:
+        batch = memory.sample()
+        if self.params.algorithm.targets_horizon == "1-Step":
+            return batch
+        time = batch.time.view(self.sequence_length, -1)
+        return memory.batch(time, batch.env[: time.shape[1]], n_step=memory.capacity)

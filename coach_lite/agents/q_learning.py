@@ -1,0 +1,77 @@
+"""Q-learning with a target network, for any value head and any source of batches.
+
+The target is r + discount * Z_target(s', a*), a backup of the head's atoms, where a* is the best legal action by the
+target network (Mnih et al., 2015) or by the online one (double Q: van Hasselt et al., 2016).
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..exploration.ensembles import EnsembleExploration
+from ..functional.atoms import Atoms
+from ..functional.batches import Batch
+from ..functional.decisions import ActionValues, best_legal
+from ..heads.value import ValueHead
+from ..networks.network import Branch, Mode, Pass
+from ..spaces import MASK, Leaf
+from ..units import EnvironmentSteps
+from .base import Agent, AgentContext, AgentParameters, Losses, Objective, TargetNetworkParameters, TargetPeriod
+from .composition import require_actions
+from .off_policy import value_losses
+
+LEARNERS = "learners"
+
+
+class QLearningParameters(TargetNetworkParameters):
+    num_steps_between_copying_online_weights_to_target: TargetPeriod = EnvironmentSteps(num_steps=10_000)
+    double_q: bool = False
+    """Whether the online network picks the next action, which the target network then values."""
+
+
+class QLearningAgent(Agent):
+    decision = ActionValues
+    q: Branch
+    target_q: Branch
+
+    def __init__(self, params: AgentParameters, context: AgentContext) -> None:
+        require_actions(params, context.actions, context.actions.is_discrete, "one Discrete action")
+        super().__init__(params, context, outputs=context.actions.choices[0])
+        self.claim("q", ValueHead, "QHeadParameters")
+        self.add_target("target_q", self.q)
+        self.double_q = params.algorithm.double_q  # type: ignore[attr-defined]
+        self.objectives = [Objective(self.losses, list(self.networks))]
+
+    def complete(self) -> None:
+        super().complete()
+        if isinstance(self.exploration, EnsembleExploration) and not self.exploration.shares_all:
+            self.columns[LEARNERS] = Leaf.box([len(self.q.members)], np.bool_)
+
+    def decide(self, forward: Pass) -> ActionValues:
+        return ActionValues(torch.stack([atoms.mean() for atoms in forward(self.q)]), forward.observation.get(MASK))
+
+    def notes(self, forward: Pass, decision: Any, action: Tensor) -> dict[str, Tensor]:
+        exploration: Any = self.exploration
+        return {LEARNERS: exploration.draw_learners(len(action))} if LEARNERS in self.columns else {}
+
+    def bellman_backups(self, batch: Batch) -> list[Atoms]:
+        """One for each member of the ensemble, from its own twin in the target network."""
+        forward, mask = Pass(batch.next_observation), batch.next_observation.get(MASK)
+        futures = forward(self.target_q)
+        choosers = forward(self.q) if self.double_q else futures
+        return [
+            future.select(best_legal(chooser.mean(), mask)).backed_up(batch.reward, batch.discount)
+            for future, chooser in zip(futures, choosers, strict=True)
+        ]
+
+    def backups(self, batch: Batch) -> list[Atoms]:
+        """The target of each member."""
+        return self.bellman_backups(batch)
+
+    def losses(self, batch: Batch) -> Losses:
+        with torch.no_grad():
+            targets = self.backups(batch)
+        taken = [atoms.select(batch.choice) for atoms in Pass(batch.observation, Mode.LEARN)(self.q)]
+        return value_losses(self.q, taken, targets, batch.extras.get(LEARNERS))

@@ -1,0 +1,122 @@
+"""Proportional prioritised replay (Schaul et al., 2016)."""
+
+import torch
+from torch import Tensor, nn
+
+from ..functional.batches import Batch, Observation
+from ..parameters import Fraction, Positive
+from ..schedules import Scheduled, ScheduledFraction
+from .base import MemoryContext
+from .replay import ExperienceReplay, ExperienceReplayParameters, weighted
+
+_FAN_OUT = 32
+_SHARE_OF_MAX = 0.9  # a sequence's priority mixes its largest and its mean (Kapturowski et al., 2019)
+
+
+class PrioritizedExperienceReplayParameters(ExperienceReplayParameters):
+    """Samples each transition in proportion to (priority + epsilon) ^ alpha, and corrects the bias with weights."""
+
+    path = "PrioritizedExperienceReplay"
+
+    alpha: Fraction = 0.6
+    """How much priorities count. 0 samples uniformly."""
+    beta: ScheduledFraction = 0.4
+    """How much of the bias the importance weights correct. 1 corrects all of it."""
+    epsilon: Positive = 1e-6
+    """Added to each priority, so that every transition can be drawn."""
+
+
+class PrioritizedExperienceReplay(ExperienceReplay):
+    """A slot's mass is that of the sequence which starts there, and 0 unless the memory holds all of that sequence."""
+
+    largest_mass: Tensor
+
+    def __init__(self, params: PrioritizedExperienceReplayParameters, context: MemoryContext) -> None:
+        super().__init__(params, context)
+        self.alpha, self.beta, self.epsilon = Scheduled(params.alpha), Scheduled(params.beta), Scheduled(params.epsilon)
+        self.tree = MassTree(self.rows * context.num_envs)
+        self.register_buffer("largest_mass", torch.ones(()))
+        self.to(context.device)
+
+    def add(
+        self, reward: Tensor, terminated: Tensor, done: Tensor, successor: Observation, observation: Observation
+    ) -> None:
+        super().add(reward, terminated, done, successor, observation)
+        completed, dropped = self.now - self.context.sequence_length, self.now - self.capacity - 1
+        mass = torch.where(completed >= 0, self.largest_mass, 0).expand(len(self.envs))
+        slots = torch.cat([self.slot(completed, self.envs), self.slot(dropped, self.envs)])
+        self.tree.write(slots, torch.cat([mass, torch.zeros_like(mass)]))
+
+    def sample(self) -> Batch:
+        strata = torch.arange(self.sequences, device=self.now.device)
+        slot, mass = self.tree.find((strata + self.draws()) / self.sequences)
+        start = self.now - (self.now - slot // self.context.num_envs) % self.rows
+        weight = (self.tree.smallest() / mass) ** self.beta()
+        batch = self.sequences_from(start, slot % self.context.num_envs)
+        return weighted(batch, weight.repeat(self.context.sequence_length))
+
+    def update_priorities(self, batch: Batch, priority: Tensor) -> None:
+        priority = priority.view(-1, self.sequences)
+        priority = priority.mean(0).lerp(priority.amax(0), _SHARE_OF_MAX)
+        mass = (priority + self.epsilon()) ** self.alpha()
+        self.tree.write(self.slot(batch.time, batch.env)[: self.sequences], mass)
+        self.largest_mass.copy_(torch.maximum(self.largest_mass, mass.amax()))
+
+
+class MassTree(nn.Module):
+    """The sum and the smallest of many masses. Parents are recomputed from their children, so no error builds up."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.levels = nn.ModuleList([_Level(size, leaves=True)])
+        while size > _FAN_OUT:
+            size = -(-size // _FAN_OUT)
+            self.levels.append(_Level(size))
+
+    def write(self, index: Tensor, mass: Tensor) -> None:
+        child, *parents = self._levels()
+        child.sums[index] = mass
+        for parent in parents:
+            index = index // _FAN_OUT
+            parent.sums[index] = child.sums_under(index).sum(1)
+            parent.minima[index] = child.minima_under(index).amin(1)
+            child = parent
+
+    def smallest(self) -> Tensor:
+        """The smallest mass above 0."""
+        top = self._levels()[-1]
+        return top.minima_under(torch.zeros(1, dtype=torch.long, device=top.sums.device)).amin()
+
+    def find(self, share: Tensor) -> tuple[Tensor, Tensor]:
+        """The leaves at these shares of the total, and their masses. Rounding never leads to an empty leaf."""
+        levels, index = self._levels(), torch.zeros_like(share, dtype=torch.long)
+        rest, places = share * levels[-1].sums.sum(), torch.arange(_FAN_OUT, device=share.device)
+        for level in reversed(levels):
+            masses = level.sums_under(index).double()
+            before = masses.cumsum(1) - masses
+            place = torch.where((masses > 0) & (before <= rest[:, None]), places, 0).amax(1)
+            rest = (rest - before.gather(1, place[:, None]).squeeze(1)).clamp(min=0)
+            index = index * _FAN_OUT + place
+        return index, levels[0].sums[index]
+
+    def _levels(self) -> list["_Level"]:
+        return list(self.levels)  # type: ignore[arg-type]
+
+
+class _Level(nn.Module):
+    sums: Tensor
+    minima: Tensor
+
+    def __init__(self, size: int, leaves: bool = False) -> None:
+        super().__init__()
+        self.register_buffer("sums", torch.zeros(size + -size % _FAN_OUT))
+        self.register_buffer("minima", None if leaves else torch.full_like(self.sums, torch.inf))
+
+    def sums_under(self, parent: Tensor) -> Tensor:
+        return self.sums.view(-1, _FAN_OUT)[parent]
+
+    def minima_under(self, parent: Tensor) -> Tensor:
+        if self.minima is not None:
+            return self.minima.view(-1, _FAN_OUT)[parent]
+        masses = self.sums_under(parent)
+        return torch.where(masses > 0, masses, torch.inf)
