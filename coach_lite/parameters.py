@@ -43,6 +43,8 @@ class Parameters(BaseModel):
     """The component: `package.module:Name`, `file.py:Name`, or `Name` in the file that declares the path."""
     positional: ClassVar[bool] = False
     """Whether fields may be given by position, as in `Dense(64)`."""
+    elsewhere: ClassVar[dict[str, str]] = {}
+    """Names that users may try here, each with a sentence on what to write instead."""
 
     def __init__(self, /, *args: Any, **settings: Any) -> None:
         fields = list(type(self).model_fields) if self.positional else []
@@ -111,8 +113,8 @@ class Parameters(BaseModel):
             problem = max(report.errors(), key=lambda error: (error["type"] == "extra_forbidden", len(error["loc"])))
             field = str(problem["loc"][0]) if problem["loc"] else ""
             if problem["type"] in ("extra_forbidden", "no_such_attribute"):
-                reason = f"no such setting. {suggest(field, type(self).model_fields)}"
-            elif problem["type"] == "missing":
+                raise self.no_such_setting(field) from None
+            if problem["type"] == "missing":
                 reason = "must be given."
             elif isinstance(cause := problem.get("ctx", {}).get("error"), InputError):
                 reason = str(cause)
@@ -136,6 +138,11 @@ class Parameters(BaseModel):
 
     def error(self, field: str, reason: str) -> SettingError:
         return SettingError(self, field, reason)
+
+    def no_such_setting(self, name: str) -> SettingError:
+        return self.error(
+            name, f"no such setting. {self.elsewhere.get(name) or suggest(name, type(self).model_fields)}"
+        )
 
     def refuse_changed(self, *fields: str, because: str) -> None:
         """Refuse settings that were moved from their defaults but would have no effect."""

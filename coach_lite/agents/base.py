@@ -12,6 +12,7 @@ from ..exploration.sampling import Sampling
 from ..filters.slots import InputFilter, NoInputFilter, OutputFilter
 from ..functional.batches import Batch
 from ..functional.decisions import Decision
+from ..heads.distributional import ReturnDistributionParameters
 from ..memories.base import Memory, MemoryContext
 from ..networks.head import Head, HeadContext
 from ..networks.network import Branch, Network, NetworkParameters, Pass
@@ -24,7 +25,7 @@ from .composition import batch_layout, check_every_head_is_trained, name_branche
 TargetPeriod = EnvironmentSteps | EnvironmentEpisodes | TrainingSteps
 
 
-class AlgorithmParameters(Parameters):
+class AlgorithmParameters(ReturnDistributionParameters):
     discount: ScheduledFraction = 0.99
     """The weight of the next step's value."""
 
@@ -96,7 +97,8 @@ class Agent(nn.Module):
         self.params, self.context = params, context
         self.discount = Scheduled(params.algorithm.discount)
         dense = params.exploration.dense_layer if params.exploration else None
-        heads = HeadContext(0, context.observations, context.actions, dense=dense, **head_context)
+        head_context = {"dense": dense, "distribution": params.algorithm, **head_context}
+        heads = HeadContext(0, context.observations, context.actions, **head_context)
         if not params.network_wrappers or not all(name.isidentifier() for name in params.network_wrappers):
             raise params.error("network_wrappers", "needs a network, with a name of letters, digits and underscores.")
         self.networks: dict[str, Network] = {
@@ -147,6 +149,7 @@ class Agent(nn.Module):
     def complete(self) -> None:
         """Check the composition that the constructor left, and build the exploration policy."""
         check_every_head_is_trained(self.params, self.networks, self.claimed)
+        self.params.algorithm.refuse_unread(branch.head for branch in self.claimed)
         context = ExplorationContext(self.context.actions, self.context.num_envs, len(self.claimed[0].members))
         given = self.params.exploration
         self.exploration: Exploration = given.build(context) if given else Sampling(ExplorationParameters(), context)

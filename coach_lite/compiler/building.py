@@ -23,6 +23,7 @@ def build(folder: Path) -> None:
         graph = make_fx(define_step(job["source"]), PRODUCTS, tracing_mode="fake")(*inputs)
         options = {
             "fallback_random": True,  # torch's own generator, so that compiled and eager runs draw the same numbers
+            "pattern_matcher": False,  # its rewrites assume frozen weights
             "cpp.threads": job["threads"],
             "cpp.min_chunk_size": 16384,  # waking a second thread costs more than a small loop
             "aot_inductor.output_path": str(folder / LIBRARY),

@@ -9,7 +9,6 @@ import sys
 import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -44,7 +43,7 @@ def compile_recordings(
     for name, entry in entries.items():
         if (entry / LIBRARY).exists():
             runner = torch._C._aoti.AOTIModelContainerRunnerCpu(str(entry / LIBRARY), 1)
-            compiled[name] = partial(runner.run, recordings[name].inputs)  # type: ignore[assignment]
+            compiled[name] = recordings[name].replaying(runner.run)
         else:
             say(f"The {name} step runs eagerly, which is slower, because it did not compile. See {log}.")
     return compiled

@@ -27,7 +27,7 @@ def _fused(recording: Recording) -> Callable[..., Any]:
     from torch.fx.experimental.proxy_tensor import make_fx
 
     with torch.no_grad(), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "TensorFloat32")  # float32 is meant
+        warnings.simplefilter("ignore")  # Inductor's advice is not the user's to act on
         graph = make_fx(define_step(recording.source), tracing_mode="fake")(*recording.inputs)
         options = {"fallback_random": True, "compile_threads": 1}
         return torch._inductor.compile(graph, recording.inputs, options)  # type: ignore[arg-type]
@@ -36,15 +36,15 @@ def _fused(recording: Recording) -> Callable[..., Any]:
 class _Graph:
     def __init__(self, recording: Recording, function: Callable[..., Any]) -> None:
         self.inputs = recording.inputs  # the graph knows only their addresses
-        device = self.inputs[0].device
+        device, step = self.inputs[0].device, recording.replaying(lambda inputs: function(*inputs))
         # Capture needs a real call first, whose writes and random draws are then undone.
         before = [(tensor, tensor.cpu()) for tensor in recording.written]
         self.graph = torch.cuda.CUDAGraph()
         with torch.cuda.device(device), torch.random.fork_rng([device]), torch.no_grad():
             try:
-                function(*self.inputs)
+                step()
                 with torch.cuda.graph(self.graph):
-                    function(*self.inputs)
+                    step()
             finally:
                 for tensor, values in before:
                     tensor.copy_(values)

@@ -6,6 +6,7 @@ the real tensors but withholds its writes, which takes milliseconds and needs no
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,6 +17,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 aten = torch.ops.aten
 _BATCH_NORMS = (aten.native_batch_norm.default, aten.cudnn_batch_norm.default)  # write without declaring it
+_DRAWS = {aten.rand: "uniform_", aten.rand_like: "uniform_", aten.randn: "normal_", aten.randn_like: "normal_"}
+_DRAWS |= {getattr(aten, name): name for name in ("uniform_", "normal_", "exponential_")}
 _HOST_READS = (Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.__repr__)  # never reach the dispatcher
 
 
@@ -30,6 +33,19 @@ class Recording:
     inputs: list[Tensor]
     written: list[Tensor]
     """The inputs that the step may change."""
+    draws: list[Callable[[], object]]
+    """These fill inputs with random numbers. Inside the program, the compiler would be free to reorder them."""
+
+    def replaying(self, program: Callable[[list[Tensor]], object]) -> Callable[[], None]:
+        """The step, given its compiled source."""
+        draws, inputs = self.draws, self.inputs
+
+        def step() -> None:
+            for draw in draws:
+                draw()
+            program(inputs)
+
+        return step
 
     @property
     def signature(self) -> list[tuple[list[int], str]]:
@@ -49,7 +65,8 @@ def record(step: Callable[[], None], device: torch.device) -> Recording:
         step()
     arguments = ", ".join(f"input{index}" for index in range(len(recorder.inputs)))
     source = "\n    ".join([f"def step({arguments}):", *recorder.lines, "return ()"])
-    return Recording(source, recorder.inputs, [x for x in recorder.inputs if _storage(x) in recorder.written])
+    written = [tensor for tensor in recorder.inputs if _storage(tensor) in recorder.written]
+    return Recording(source, recorder.inputs, written, recorder.draws)
 
 
 def _storage(tensor: Tensor) -> int:
@@ -74,6 +91,7 @@ class _Recorder(TorchDispatchMode):
         self.lasting: set[int] = set()
         self.temporary: set[int] = set()
         self.written: set[int] = set()
+        self.draws: list[Callable[[], object]] = []
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -87,6 +105,11 @@ class _Recorder(TorchDispatchMode):
         arguments = [*map(self._text, args), *(f"{key}={self._text(value)}" for key, value in kwargs.items())]
         result = self._run_without_lasting_writes(func, args, kwargs)
         name = f"v{len(self.lines)}"
+        if method := _DRAWS.get(func.overloadpacket):
+            in_place, numbers = method == func.overloadpacket.__name__, torch.zeros_like(result)
+            self.draws.append(partial(getattr(numbers, method), *(args[1:] if in_place else ())))
+            func, arguments = ("aten.copy_", arguments[:1]) if in_place else ("aten.clone", [])
+            arguments.append(self._text(numbers))
         self.lines.append(f"{name} = {func}({', '.join(arguments)})")
         several = isinstance(result, Sequence)
         for index, tensor in enumerate(result if several else [result]):

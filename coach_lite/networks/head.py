@@ -29,6 +29,8 @@ class HeadContext:
     """Whether the network asks for the Huber loss in place of the squared error."""
     dense: type[Dense] | None = None
     """The dense layer that the exploration policy asks for."""
+    distribution: Any = None
+    """The agent's `ReturnDistributionParameters`. None stands for their defaults."""
 
 
 class HeadParameters(StackParameters):

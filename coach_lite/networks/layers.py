@@ -131,6 +131,13 @@ class BatchnormActivationDropout(Layer):
     """The share of units dropped while learning."""
 
 
+class Dropout(nn.Dropout):
+    """Uses plain uniform numbers, which compiled and eager steps draw alike."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input * (torch.rand_like(input) >= self.p) / (1 - self.p) if self.training else input
+
+
 class AfterLayer(nn.Sequential):
     def __init__(self, params: Any, shape: Shape) -> None:
         """`params` is any parameter object with the three fields of `BatchnormActivationDropout`."""
@@ -140,7 +147,7 @@ class AfterLayer(nn.Sequential):
         if params.activation_function != "none":
             self.append(_ACTIVATIONS[params.activation_function]())
         if params.dropout_rate:
-            self.append(nn.Dropout(params.dropout_rate))
+            self.append(Dropout(params.dropout_rate))
 
 
 class Flatten(Layer):

@@ -50,7 +50,7 @@ def _with_value(holder: Any, keys: list[str], value: Any, path: str) -> Any:
         return type(holder)(num_steps=value) if isinstance(holder, Duration) and is_count else value  # type: ignore[arg-type]
     if isinstance(holder, Parameters):
         if keys[0] not in type(holder).model_fields:
-            raise holder.error(keys[0], f"no such setting. {suggest(keys[0], type(holder).model_fields)}")
+            raise holder.no_such_setting(keys[0])
         setattr(holder, keys[0], _with_value(getattr(holder, keys[0]), keys[1:], value, path))
         return holder
     if isinstance(holder, dict):

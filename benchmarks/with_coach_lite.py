@@ -1,0 +1,62 @@
+"""A workload in coach_lite, through `improve` with default options."""
+
+import math
+import tempfile
+
+import coach_lite as cl
+
+LONGER = 5
+AGENTS = {
+    "ppo_trl": "TrustRegionPPOAgentParameters",
+    "ppo": "ClippedPPOAgentParameters",
+    "ppo_lstm": "ClippedPPOAgentParameters",
+    "dqn": "DQNAgentParameters",
+    "sac": "SoftActorCriticAgentParameters",
+    "td3": "TD3AgentParameters",
+}
+
+
+def make_agent(work):
+    agent = getattr(cl, AGENTS[work.algorithm])()
+    for network in agent.network_wrappers.values():
+        layers = [cl.Dense(width) for width in work.hidden]
+        network.batch_size = work.batch_size
+        for embedder in network.input_embedders_parameters.values():
+            embedder.scheme = "Medium" if work.level.startswith("ALE/") else "Empty"
+        if work.algorithm == "ppo_lstm":
+            network.middleware_parameters = cl.LSTMMiddlewareParameters(scheme="Empty", number_of_lstm_cells=64)
+            for head in network.heads_parameters:
+                head.scheme, head.activation_function = layers, "tanh"
+        elif not network.heads_parameters[0].scheme:  # SAC's twin critics are 256-256 already
+            network.middleware_parameters.scheme = layers
+        if work.algorithm not in ("sac", "td3"):  # as Stable-Baselines3 does by default
+            network.clip_gradients = 0.5 if work.rollout else 10
+    agent.algorithm.num_consecutive_playing_steps = cl.EnvironmentSteps(work.rollout or work.steps_per_update)
+    if work.rollout:
+        agent.algorithm.optimization_epochs, agent.algorithm.beta_entropy = work.epochs, 0
+    else:
+        agent.memory.max_size = (cl.MemoryGranularity.Transitions, work.replay_size)
+    if work.algorithm == "dqn":
+        agent.exploration.epsilon_schedule = 0.05
+    return agent
+
+
+def train(work, clock, device, threads):
+    class Timer(cl.Callback):
+        def on_metrics(self, row):
+            clock.reached(row["steps"], updated=row["updates"] > 0)
+
+    kind = cl.Atari if work.level.startswith("ALE/") else cl.GymVectorEnvironment
+    clock.timed_steps *= LONGER
+    cl.BasicRLGraphManager(
+        agent_params=make_agent(work),
+        env_params=kind(level=work.level, num_envs=work.num_envs),
+        schedule_params=cl.ScheduleParameters(
+            heatup_steps=cl.EnvironmentSteps(work.heatup),
+            improve_steps=cl.EnvironmentSteps(work.warm_steps + clock.timed_steps - work.heatup),
+            final_evaluation_episodes=0,
+        ),
+        vis_params=cl.VisualizationParameters(
+            steps_between_metrics=work.rollout or math.gcd(work.warm_steps - work.heatup, clock.timed_steps)
+        ),
+    ).improve(tempfile.mkdtemp(dir="."), device=device, threads=threads, callbacks=[Timer()])

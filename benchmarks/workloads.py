@@ -1,0 +1,45 @@
+"""The work that every library is given: the same networks, batch sizes and updates per step, in float32."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Workload:
+    algorithm: str
+    level: str
+    num_envs: int
+    hidden: tuple[int, ...]
+    batch_size: int
+    warm_steps: int
+    """Steps before the clock starts, which cover heat-up and any compilation."""
+    timed_steps: int
+    """For the peers. coach_lite is timed over five times as many, or its runs would be too short to time."""
+    peers: tuple[str, ...] = ("sb3", "sbx")
+    rollout: int = 0
+    """Steps in a rollout, over all environments."""
+    epochs: int = 0
+    heatup: int = 0
+    steps_per_update: int = 1
+    replay_size: int = 1_000_000
+
+
+_MUJOCO_PPO = {"level": "HalfCheetah-v5", "hidden": (64, 64), "batch_size": 64, "rollout": 2048, "epochs": 10}
+_MUJOCO_PPO |= {"warm_steps": 4096, "timed_steps": 8192}
+_MUJOCO_OFF_POLICY = {"level": "HalfCheetah-v5", "num_envs": 1, "hidden": (256, 256), "batch_size": 256}
+_MUJOCO_OFF_POLICY |= {"heatup": 300, "warm_steps": 400, "timed_steps": 400}
+_ALL = ("sb3", "sbx", "torchrl")
+
+WORKLOADS = {
+    "ppo_trl": Workload("ppo_trl", num_envs=1, peers=_ALL, **_MUJOCO_PPO),
+    "ppo": Workload("ppo", num_envs=1, peers=_ALL, **_MUJOCO_PPO),
+    "ppo_trl_16": Workload("ppo_trl", num_envs=16, peers=_ALL, **_MUJOCO_PPO),
+    "ppo_16": Workload("ppo", num_envs=16, peers=_ALL, **_MUJOCO_PPO),
+    "ppo_cartpole": Workload("ppo", "CartPole-v1", 8, (64, 64), 256, 4096, 40_960, rollout=1024, epochs=4),
+    "dqn": Workload("dqn", "CartPole-v1", 1, (64, 64), 64, 1000, 3000, heatup=500),
+    "sac": Workload("sac", peers=_ALL, **_MUJOCO_OFF_POLICY),
+    "td3": Workload("td3", **_MUJOCO_OFF_POLICY),
+    "dqn_pong": Workload(
+        "dqn", "ALE/Pong-v5", 1, (512,), 32, 400, 400, ("sb3",), heatup=200, steps_per_update=4, replay_size=100_000
+    ),
+    "ppo_lstm": Workload("ppo_lstm", "CartPole-v1", 8, (64,), 256, 1024, 3072, ("sb3",), rollout=1024, epochs=4),
+}
