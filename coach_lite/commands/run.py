@@ -14,10 +14,13 @@ def run(
     settings: Settings = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run directory. A new one under runs/.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Continue the run in --out, or start it.")] = False,
+    start_from: Annotated[
+        Path | None, typer.Option("--from", metavar="DIR", help="Begin with the weights of this run or checkpoint.")
+    ] = None,
     device: Device = "auto",
     threads: Threads = None,
     eager: Eager = False,
 ) -> None:
     """Train an agent."""
     manager = configured(preset, level, steps, settings)
-    manager.improve(out, seed, resume=resume, device=device, threads=threads, eager=eager)
+    manager.improve(out, seed, resume=resume, start_from=start_from, device=device, threads=threads, eager=eager)

@@ -17,7 +17,7 @@ class Callback:
         """A line for the user, such as the one that says it is compiling."""
 
     def on_metrics(self, row: Row) -> bool | None:
-        """A row of metrics.csv. Returning True ends training there; the run is still evaluated and saved."""
+        """A row of metrics.csv, once. Returning True ends training there; the run is still saved and scored."""
 
     def on_end(self, result: dict[str, Any] | None) -> None:
         """The contents of result.json, or None if the run failed or was interrupted."""
@@ -36,8 +36,11 @@ class TensorBoard(Callback):
 
     def on_metrics(self, row: Row) -> None:
         for name, value in row.items():
-            self.writer.add_scalar(name, value, row["steps"])
+            if name != "steps":
+                self.writer.add_scalar(name, value, row["steps"])
 
     def on_end(self, result: dict[str, Any] | None) -> None:
         if self.writer:
+            if result and result["evaluation_return"] is not None:
+                self.writer.add_scalar("final_evaluation_return", result["evaluation_return"], result["steps"])
             self.writer.close()

@@ -4,7 +4,8 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+import tempfile
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from ..errors import InputError, RunError
+from ..schedules import Scheduled
 from .policy import Policy
-from .run_directory import FORMAT
+from .run_directory import FORMAT, METRICS, RESULT, check_format
 
 MANIFEST, NOTES, POLICY, TRAINING = "manifest.json", "state.json", "policy.safetensors", "training.safetensors"
 
@@ -34,10 +36,10 @@ class Checkpoint:
             version, self.checksums = int(manifest["format"]), dict(manifest["sha256"])
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise DamagedCheckpointError(f"the checkpoint {path} is damaged: cannot read {MANIFEST}.") from error
-        if version > FORMAT:
-            raise InputError(f"{path} has format {version}, but this version reads up to {FORMAT}. Upgrade coach_lite.")
+        check_format(path, version)
         self._verified: set[str] = set()
         self.notes: dict[str, Any] = json.loads(self.file(NOTES).read_bytes())
+        self._scheduled: dict[str, float] = self.notes.pop("scheduled")
 
     def file(self, name: str) -> Path:
         path = self.path / name
@@ -50,17 +52,31 @@ class Checkpoint:
         return _LazyArrays(self.file(name))
 
     def load_policy(self, policy: Policy) -> None:
-        policy.load_state_dict({name: torch.from_numpy(array) for name, array in self.arrays(POLICY).items()})
+        try:
+            policy.load_state_dict({name: torch.from_numpy(array) for name, array in self.arrays(POLICY).items()})
+        except RuntimeError as error:
+            fix = "Use the settings and components that it was trained with."
+            raise InputError(f"the weights in {self.path} do not fit the policy. {fix}\n{error}") from error
+        for name, part in _schedules(policy).items():
+            if name in self._scheduled:
+                part.tensor.fill_(self._scheduled[name])
+
+
+def _schedules(policy: Policy) -> dict[str, Scheduled]:
+    return {name: part for name, part in policy.named_modules() if isinstance(part, Scheduled) and not part.constant}
 
 
 class _LazyArrays(Mapping[str, np.ndarray]):
-    """Reads one array at a time, so that loading a large replay memory does not hold all of it twice."""
+    """Views of the mapped file, so that loading a large replay memory does not hold it twice."""
 
     def __init__(self, path: Path) -> None:
-        self.file = safe_open(path, "numpy")
+        self.file = safe_open(path, "pt")  # the NumPy reader copies
 
     def __getitem__(self, name: str) -> np.ndarray:
-        return self.file.get_tensor(name)
+        return self.file.get_tensor(name).numpy()
+
+    def __contains__(self, name: object) -> bool:
+        return name in set(self)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.file.keys())
@@ -73,24 +89,27 @@ def write_checkpoint(
     path: Path, notes: dict[str, Any], policy: Policy, training: dict[str, np.ndarray] | None = None
 ) -> None:
     weights = {name: tensor.numpy(force=True) for name, tensor in policy.state_dict().items()}
+    notes = notes | {"scheduled": {name: float(part.tensor) for name, part in _schedules(policy).items()}}
     partial = path.with_name(f".{path.name}.partial")
     try:
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir(parents=True)
-        (partial / NOTES).write_text(json.dumps(notes))
+        (partial / NOTES).write_text(json.dumps(notes, default=np.generic.item))
         for name, arrays in ((POLICY, weights), (TRAINING, training)):
             if arrays is not None:
                 save_file({key: np.asarray(array, order="C") for key, array in arrays.items()}, partial / name)
+                shutil.copymode(partial / NOTES, partial / name)  # safetensors makes files that only their owner reads
         checksums = {file.name: _checksum(file) for file in sorted(partial.iterdir())}
         (partial / MANIFEST).write_text(json.dumps({"format": FORMAT, "sha256": checksums}, indent=2))
         for file in (*partial.iterdir(), partial):
             _flush(file)
-        shutil.rmtree(path, ignore_errors=True)  # a leftover from beyond the point that the run resumed at
+        shutil.rmtree(path, ignore_errors=True)  # a best policy of this step from before an inexact resume
         partial.rename(path)
         _flush(path.parent)
     except (OSError, SafetensorError) as error:
         shutil.rmtree(partial, ignore_errors=True)
-        raise RunError(f"cannot write the checkpoint {path}: {error}. Earlier checkpoints are intact.") from error
+        fix = "Earlier checkpoints are intact. Make room, and continue with --resume."
+        raise RunError(f"cannot write the checkpoint {path}: {error}. {fix}") from error
 
 
 class CheckpointFolder:
@@ -105,29 +124,77 @@ class CheckpointFolder:
     def newest_first(self, kind: str) -> list[Path]:
         return sorted(self.path.glob(f"{kind}_{'[0-9]' * 12}"), reverse=True)
 
-    def newest_sound(self, kind: str, files: tuple[str, ...], say: Callable[[str], None]) -> Checkpoint | None:
-        """The newest whose `files` are whole, or None if there is none at all. Damaged ones are reported."""
-        damage = None
-        for path in self.newest_first(kind):
-            try:
-                checkpoint = Checkpoint(path)
-                for name in files:
-                    checkpoint.file(name)
+    def choose(self, which: str) -> Checkpoint:
+        """The checkpoint "last", "best", or one by its name. No other ever stands in for a damaged one."""
+        names = [path.name for kind in ("step", "best") for path in self.newest_first(kind)]
+        if which == "best" and (best := self.newest_first("best")):
+            return max(map(Checkpoint, best), key=_merit)
+        if which == "last" and (steps := self.newest_first("step")):
+            return Checkpoint(steps[0])
+        if which in names:
+            return Checkpoint(self.path / which)
+        if not names:
+            raise InputError(f"{self.path.parent} has no checkpoint yet. Wait for one, or stop the run with Ctrl-C.")
+        cause = " Only a run that evaluates during training keeps one." * (which == "best")
+        raise InputError(f"{self.path.parent} has no checkpoint {which!r}.{cause} Choose from: {', '.join(names)}.")
+
+    def newest_sound(self, say: Callable[[str], None]) -> Checkpoint | None:
+        """The newest that a run can resume at, or None if there is none at all. Nothing on disk changes."""
+        paths = self.newest_first("step")
+        for path in paths:
+            if checkpoint := _if_sound(path, (POLICY, TRAINING), say):
                 return checkpoint
-            except DamagedCheckpointError as error:
-                damage = error
-                say(f"Passing over a checkpoint: {error}")
-        if damage:
-            raise InputError(f"no checkpoint in {self.path} is whole. Restore one, or start a new run.") from damage
+        if paths:
+            raise InputError(f"no checkpoint in {self.path} is whole. Restore one, or start a new run.")
         return None
 
-    def prune(self, kind: str, keep: Callable[[int, Path], bool]) -> None:
-        """Delete those that `keep(rank, path)` rejects. Renaming comes first, so none is ever half there."""
-        for rank, path in enumerate(self.newest_first(kind)):
-            if not keep(rank, path):
-                path.rename(path.with_name(f".{path.name}.discarded"))
+    def fall_back_to(self, checkpoint: Checkpoint, say: Callable[[str], None]) -> None:
+        """Set the newer, damaged checkpoints aside, with the metrics and result that training will now replace."""
+        for path in self.newest_first("step"):
+            if path > checkpoint.path:
+                aside = self._set_aside(path, say)
+                for file in (self.path.parent / name for name in (METRICS, RESULT)):
+                    if file.exists():
+                        shutil.copy(file, aside)
+
+    def recover_best(self, say: Callable[[str], None]) -> Checkpoint | None:
+        """The best policy so far. A kill may have left its predecessor too."""
+        found = {path: _if_sound(path, (POLICY,), say) for path in self.newest_first("best")}
+        for path in [path for path, checkpoint in found.items() if checkpoint is None]:
+            self._set_aside(path, say)
+        best = max(filter(None, found.values()), key=_merit, default=None)
+        self.keep_only("best", [best.path] if best else [])
+        return best
+
+    def _set_aside(self, path: Path, say: Callable[[str], None]) -> Path:
+        aside = Path(tempfile.mkdtemp(prefix=f"damaged_{path.name}_", dir=self.path))
+        path.replace(aside)
+        say(f"The damaged checkpoint is kept as {aside}.")
+        return aside
+
+    def keep_only(self, kind: str, kept: Collection[Path]) -> None:
+        """Delete the others of this kind. Renaming comes first, so none is ever half there."""
+        for path in self.newest_first(kind):
+            if path not in kept:
+                shutil.rmtree(discarded := path.with_name(f".{path.name}.discarded"), ignore_errors=True)
+                path.rename(discarded)
         for leftover in self.path.glob(f".{kind}_*"):
             shutil.rmtree(leftover, ignore_errors=True)
+
+
+def _if_sound(path: Path, files: tuple[str, ...], say: Callable[[str], None]) -> Checkpoint | None:
+    try:
+        checkpoint = Checkpoint(path)
+        for name in files:
+            checkpoint.file(name)
+    except DamagedCheckpointError as error:
+        say(f"Passing over a checkpoint: {error}")
+        return None
+    return checkpoint
+
+
+def _merit(best: Checkpoint) -> tuple[float, int]:
+    return best.notes["evaluation_return"], best.notes["steps"]
 
 
 def _checksum(path: Path) -> str:

@@ -17,7 +17,7 @@ from .policy import Policy
 from .progress import ProgressDisplay
 from .random_streams import Stream, apart, stream
 from .run import Launch, Run
-from .run_directory import RUN, check_unused, read_json
+from .run_directory import check_unused
 from .settings import RunParameters
 
 
@@ -65,6 +65,7 @@ class BasicRLGraphManager(RunParameters):
         seed: int | None = None,
         *,
         resume: bool = False,
+        start_from: str | Path | None = None,
         device: str = "auto",
         threads: int | None = None,
         eager: bool = False,
@@ -74,15 +75,14 @@ class BasicRLGraphManager(RunParameters):
         """Train, and return the contents of result.json with the run directory under "path".
 
         `out` defaults to a new folder under runs/. `seed` defaults to 0, or to that of the run being resumed.
+        `start_from` is another run, or one of its checkpoints, whose weights this run begins with.
         """
         params, path = self.revalidated(), None if out is None else Path(out)
         if path is not None:
             check_unused(path, resume)
         elif resume:
             raise InputError("resuming needs the run's directory. Give it with --out.")
-        if seed is None:
-            seed = read_json(path / RUN)["seed"] if path and (path / RUN).exists() else 0
-        if seed < 0:
+        if seed is not None and seed < 0:
             raise InputError(f"the seed must be 0 or greater, but got {seed}.")
         try:
             params.model_dump_json()
@@ -90,5 +90,6 @@ class BasicRLGraphManager(RunParameters):
             raise InputError(f"a setting cannot be saved as JSON. Use numbers, text, lists or dicts. {error}") from None
         listeners = [*([] if quiet else [ProgressDisplay()]), *callbacks]
         listeners += [TensorBoard()] if params.vis_params.tensorboard else []
-        run = Run(params, Launch(path, int(seed), resume, device, threads, eager, self._preset, listeners))
+        source = None if start_from is None else Path(start_from).resolve()
+        run = Run(params, Launch(path, seed, resume, source, device, threads, eager, self._preset, listeners))
         return run.execute() | {"path": run.path}

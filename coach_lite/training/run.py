@@ -1,12 +1,9 @@
-"""One run from start to end: the loop, and around it evaluation, metrics and checkpoints."""
+"""One run from start to end: the loop, and when it evaluates, logs and saves."""
 
 import json
-import shutil
-import signal
-import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -14,20 +11,22 @@ from typing import Any
 
 import numpy as np
 
-from ..environments.base import Environments
 from ..environments.codec import spaces_to_json
-from ..errors import RunError
+from ..errors import InputError, RunError
 from ..loading import blaming_users_code
-from ..units import EnvironmentEpisodes, EnvironmentSteps
+from ..units import EnvironmentSteps
+from . import run_directory as files
 from .callbacks import Callback
-from .checkpoints import POLICY, TRAINING, CheckpointFolder, write_checkpoint
+from .checkpoints import TRAINING, Checkpoint, CheckpointFolder, write_checkpoint
 from .counters import Interval
-from .evaluation import Evaluation, evaluate
-from .metrics import Row
-from .random_streams import Stream, apart, stream
-from .run_directory import FORMAT, PARAMETERS, RESULT, RUN, RunDirectory, check_same_settings, new_run_path, read_json
+from .evaluator import Evaluator
+from .journal import Journal
+from .resuming import caveats, check_length, check_same_run
+from .run_directory import METRICS, PARAMETERS, RESULT, RUN
 from .settings import RunParameters
+from .signals import DeferredSignals
 from .trainer import Trainer
+from .transfer import take_weights
 
 _TRAINING_TIME_PER_SAVING_TIME = 25
 
@@ -37,8 +36,9 @@ class Launch:
     """How a run is started, as opposed to what it learns."""
 
     out: Path | None
-    seed: int
+    seed: int | None
     resume: bool
+    start_from: Path | None
     device: str
     threads: int | None
     eager: bool
@@ -48,97 +48,134 @@ class Launch:
 
 class Run:
     def __init__(self, params: RunParameters, launch: Launch) -> None:
-        self.params, self.launch, self.seed = params, launch, launch.seed
-        self.settings = json.loads(params.model_dump_json())
-        self.rows: list[Row] = []
-        self.best: dict[str, float] | None = None
+        self.params, self.launch = params, launch
+        self.seed, self.threads = int(launch.seed or 0), launch.threads
+        self.length = params.schedule_params.improve_steps.num_steps
         self.seconds = 0.0
         """The time spent training, without start-up, evaluation and checkpoints."""
-        self._evaluation_environments: Environments | None = None
-        self._signal: int | None = None
+        self.stopped = False
+        """Whether a callback has ended training."""
         self._saved_at: int | None = None
 
     def say(self, text: str) -> None:
         for callback in self.launch.callbacks:
             callback.on_message(text)
 
+    @property
+    def steps(self) -> int:
+        return self.trainer.counters.totals()["steps"]
+
     def execute(self) -> dict[str, Any]:
         result = None
         try:
             with ExitStack() as self._stack:
-                self._set_up()
-                if (result := self._earlier_result()) is None:
-                    self._start()
-                    self._train()
-                    result = self._finish()
+                result = self._execute()
             return result
         except OSError as error:
-            raise RunError(f"{error}. The last checkpoint is intact, and --resume continues from it.") from error
+            raise RunError(f"{error}. Any checkpoints are intact, and --resume continues from the last.") from error
         finally:
             for callback in self.launch.callbacks:
                 callback.on_end(result)
 
-    def _set_up(self) -> None:
-        launch, threads = self.launch, self.launch.threads
-        if launch.out and launch.resume and (launch.out / RUN).exists():
-            check_same_settings(launch.out, self.settings, self.seed)
-            threads = threads or read_json(launch.out / RUN)["threads"]  # sums depend on how they are divided
-        with blaming_users_code():
-            self.trainer = self._stack.enter_context(Trainer(self.params, self.seed, launch.device, threads))
-        self.path = launch.out or new_run_path(self.params.name or "run")
-        self.directory = self._stack.enter_context(RunDirectory(self.path, launch.resume))
-        self.checkpoints = CheckpointFolder(self.path)
+    def _execute(self) -> dict[str, Any]:
+        out, checkpoint = self.launch.out, None
+        if out and (out / RUN).exists():
+            checkpoint = self._reopen(out)
+            if result := self._earlier_result(checkpoint):
+                return result
+            self._build(checkpoint)
+        else:
+            self._build(None)  # first, so that bad settings leave no folder behind
+            self._claim(out or files.new_run_path(self.params.name or "run"), resume=False)
+        self._start(checkpoint)
+        self._train()
+        return self._finish()
 
-    def _earlier_result(self) -> dict[str, Any] | None:
+    def _claim(self, path: Path, resume: bool) -> None:
+        self._stack.enter_context(files.claimed(path, resume))
+        self.path, self.checkpoints = path, CheckpointFolder(path)
+
+    def _reopen(self, path: Path) -> Checkpoint | None:
+        """Claim an existing run, check that this launch continues it, and find where."""
+        self._claim(path, self.launch.resume)
+        facts, checkpoint = files.read_facts(path), self.checkpoints.newest_sound(self.say)
+        if self.launch.seed is None:
+            self.seed = facts["seed"]
+        if checkpoint or (path / PARAMETERS).exists():  # otherwise it was killed while writing its first files
+            now: dict[str, Any] = {"seed": self.seed}
+            if self.launch.start_from or not checkpoint:
+                now["start_from"] = self.launch.start_from and str(self.launch.start_from)
+            check_same_run(path, self.params, {name: facts.get(name) for name in now}, now)
+        if checkpoint:
+            check_length(path, self.params, checkpoint.notes)
+            if checkpoint.notes["manner"]["device"] == "cpu":  # sums depend on how they are divided among threads
+                self.threads = self.threads or checkpoint.notes["manner"]["threads"]
+        return checkpoint
+
+    def _earlier_result(self, checkpoint: Checkpoint | None) -> dict[str, Any] | None:
         if not (self.path / RESULT).exists():
             return None
-        before = read_json(self.path / PARAMETERS)["schedule_params"]["improve_steps"]["num_steps"]
-        if self.params.schedule_params.improve_steps.num_steps > before:
+        result, stored = (files.read_json(self.path / name) for name in (RESULT, PARAMETERS))
+        longer = self.length > stored["schedule_params"]["improve_steps"]["num_steps"]
+        if longer and not checkpoint:
+            raise InputError(f"{self.path} has lost its checkpoints, so it cannot be extended. Start a new run.")
+        if longer or (checkpoint and checkpoint.path != self.checkpoints.named("step", result["steps"])):
             return None
-        self.say(f"{self.path} is already finished. A larger --steps extends it.")
-        return read_json(self.path / RESULT)
+        cause = f": a callback stopped it at step {result['steps']:,}" * result["stopped_early"]
+        self.say(f"{self.path} is already finished{cause}. A larger --steps extends it.")
+        return result
 
-    def _start(self) -> None:
+    def _build(self, checkpoint: Checkpoint | None) -> None:
+        with blaming_users_code():
+            self.trainer = self._stack.enter_context(Trainer(self.params, self.seed, self.launch.device, self.threads))
+        if checkpoint:
+            checkpoint.load_policy(self.trainer.policy)
+        elif self.launch.start_from:
+            take_weights(self.trainer.policy, self.launch.start_from, self.params.env_params.num_envs)
+
+    def _start(self, checkpoint: Checkpoint | None) -> None:
         trainer = self.trainer
-        checkpoint = self.checkpoints.newest_sound("step", (POLICY, TRAINING), self.say)
         if self.params.vis_params.print_networks_summary:
             self.say(trainer.policy.describe())
+        eager_steps = dict(trainer.learner.steps)
         if not self.launch.eager:
             trainer.compile(self.say)
-        if checkpoint is None:
-            trainer.begin()
+        mode = "eager" if trainer.learner.steps == eager_steps else "compiled"
+        self._manner = {"device": trainer.device.type, "threads": trainer.threads, "execution": mode}
+        self._manner["torch"] = version("torch")
+        if checkpoint:
+            self._restore(checkpoint)
         else:
-            notes = checkpoint.notes
-            checkpoint.load_policy(trainer.policy)
-            restarted = trainer.restore(notes["trainer"], checkpoint.arrays(TRAINING))
-            self.rows, self.best, self.seconds = notes["rows"], notes["best"], notes["seconds"]
-            self._saved_at = self._steps()
-            self.say(f"Resuming at step {self._steps():,}.")
-            if restarted:
-                self.say(f"The resume is not exact: the episodes of the environments {restarted} had to restart.")
-        self._describe_in_files()
+            trainer.begin()
+            self._describe()
+        (self.path / RESULT).unlink(missing_ok=True)  # first, or it would pass for the result of the new length
+        files.write_json(self.path / PARAMETERS, json.loads(self.params.model_dump_json()))
+        self.journal = Journal(
+            self.path / METRICS, checkpoint.notes["rows"] if checkpoint else [], self.launch.callbacks
+        )
+        self.evaluator = self._stack.enter_context(Evaluator(trainer, self.checkpoints, self.say))
         for callback in self.launch.callbacks:
             callback.on_start(self)
 
-    def _describe_in_files(self) -> None:
-        trainer, preset = self.trainer, self.launch.preset
-        if not (self.path / RUN).exists():
-            facts = {"format": FORMAT, "name": self.params.name or "run", "level": self.params.env_params.level}
-            facts |= {"seed": self.seed, "device": trainer.device.type, "threads": trainer.threads}
-            facts["versions"] = {name: version(name) for name in ("coach_lite", "torch", "gymnasium", "numpy")}
-            facts |= {"graph": trainer.policy.describe(), "spaces": spaces_to_json(trainer.policy.spaces)}
-            self.directory.write_json(RUN, facts)
-        if preset and not (self.path / preset.name).exists():
-            shutil.copyfile(preset, self.path / preset.name)
-        (self.path / RESULT).unlink(missing_ok=True)
-        self.directory.write_json(PARAMETERS, self.settings)
-        self.directory.write_metrics(self.rows)
-        for kind in ("step", "best"):  # what lies beyond a resumed checkpoint belongs to a future that was lost
-            newest = self.checkpoints.named(kind, self._steps())
-            self.checkpoints.prune(kind, lambda _, path: path <= newest)  # noqa: B023
+    def _restore(self, checkpoint: Checkpoint) -> None:
+        notes = checkpoint.notes
+        restarted = self.trainer.restore(notes["trainer"], checkpoint.arrays(TRAINING))
+        self.checkpoints.fall_back_to(checkpoint, self.say)
+        self.seconds, self._saved_at = notes["seconds"], self.steps
+        self.stopped = notes["stopped"] and self.length <= notes["length"]
+        for line in (f"Resuming at step {self.steps:,}.", *caveats(self.trainer, notes, self._manner, restarted)):
+            self.say(line)
 
-    def _steps(self) -> int:
-        return self.trainer.counters.totals()["steps"]
+    def _describe(self) -> None:
+        trainer, preset, source = self.trainer, self.launch.preset, self.launch.start_from
+        facts = {"format": files.FORMAT, "name": self.params.name or "run", "level": self.params.env_params.level}
+        facts |= {"seed": self.seed, "device": trainer.device.type, "threads": trainer.threads}
+        facts |= {"preset": preset and preset.name, "start_from": source and str(source)}
+        facts["versions"] = {name: version(name) for name in ("coach_lite", "torch", "gymnasium", "numpy")}
+        facts |= {"graph": trainer.policy.describe(), "spaces": spaces_to_json(trainer.policy.spaces)}
+        files.write_json(self.path / RUN, facts)
+        if preset:
+            files.write_atomically(self.path / preset.name, preset.read_bytes())
 
     def _train(self) -> None:
         trainer, schedule, counters = self.trainer, self.params.schedule_params, self.trainer.counters
@@ -148,104 +185,64 @@ class Run:
         period = schedule.steps_between_evaluation_periods if schedule.evaluation_steps.num_steps else None
         evaluations = Interval(period, counters) if period else None
         wait = self.params.checkpoint_params.checkpoint_save_secs
-        next_save, stop = float("inf") if wait is None else self.seconds + wait, False
-        with self._deferring_signals():
-            while not (stop or trainer.finished or self._signal):
+        next_save = float("inf") if wait is None else self.seconds + wait
+        with DeferredSignals() as signals:
+            while not (self.stopped or trainer.finished or signals.received):
                 began, evaluate_now, log_now = time.perf_counter(), 0, 0
                 deadline = began + next_save - self.seconds
                 while True:
                     trainer.step()
                     if not counters.heating_up:
                         evaluate_now, log_now = evaluations.due() if evaluations else 0, rows.due()
-                    if evaluate_now or log_now or self._signal or trainer.finished or time.perf_counter() > deadline:
+                    if (
+                        evaluate_now
+                        or log_now
+                        or signals.received
+                        or trainer.finished
+                        or time.perf_counter() > deadline
+                    ):
                         break
                 row = trainer.metrics() if evaluate_now or log_now else None
                 self.seconds += time.perf_counter() - began
                 if row:
-                    stop = self._log(row | (self._evaluate_in_training() if evaluate_now else {}))
+                    self.journal.add(row | (self.evaluator.in_training() if evaluate_now else {}), self.seconds)
+                    self.stopped = not trainer.finished and self.journal.report()  # the last row awaits its score
                 if wait is not None and self.seconds >= next_save:
                     next_save = self.seconds + max(wait, self._save() * _TRAINING_TIME_PER_SAVING_TIME)
             self._save()
-        if self._signal:
-            raise RunError(f"stopped at step {self._steps():,} and saved. Continue with --out {self.path} --resume.")
-
-    @contextmanager
-    def _deferring_signals(self) -> Iterator[None]:
-        """Let Ctrl-C and SIGTERM wait for the end of the step, so that it can be saved. A second one does not wait."""
-
-        def defer(number: int, frame: object) -> None:
-            self._signal = number
-            signal.signal(number, before[signal.Signals(number)])
-
-        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-        before = {number: signal.getsignal(number) for number in numbers}
-        try:
-            for number in numbers:
-                signal.signal(number, defer)
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
-
-    def _log(self, row: Row) -> bool:
-        last = self.rows[-1] if self.rows else {"steps": 0, "seconds": 0.0}
-        speed = (row["steps"] - last["steps"]) / max(self.seconds - last["seconds"], 1e-9)
-        self.rows.append(row | {"seconds": self.seconds, "steps_per_second": speed})
-        self.directory.append_metrics(self.rows)
-        return any([callback.on_metrics(dict(self.rows[-1])) for callback in self.launch.callbacks])  # noqa: C419
-
-    def _evaluate(self, length: EnvironmentEpisodes | EnvironmentSteps, sequence: np.random.SeedSequence) -> Evaluation:
-        schedule = self.params.schedule_params
-        count = min(schedule.num_evaluation_envs, length.num_steps)
-        if self._evaluation_environments is None or self._evaluation_environments.num_envs != count:
-            with apart(sequence, self.trainer.device):
-                self._evaluation_environments = self._stack.enter_context(self.params.env_params.build(sequence, count))
-        cap = schedule.max_evaluation_episode_steps
-        evaluation = evaluate(self.trainer.policy, self._evaluation_environments, length, sequence, cap)
-        if evaluation.capped:
-            self.say(f"{evaluation.capped} evaluation episodes were cut off at max_evaluation_episode_steps, {cap:,}.")
-        return evaluation
-
-    def _evaluate_in_training(self) -> Row:
-        steps = self._steps()
-        length = self.params.schedule_params.evaluation_steps
-        metrics = self._evaluate(length, stream(self.seed, Stream.EVALUATION, steps)).metrics()
-        if self.best is None or metrics["evaluation_return"] >= self.best["evaluation_return"]:
-            self.best = {"steps": steps, "evaluation_return": metrics["evaluation_return"]}
-            write_checkpoint(self.checkpoints.named("best", steps), self.best, self.trainer.policy)
-            self.checkpoints.prune("best", lambda rank, _: rank == 0)
-        return metrics
+        if signals.received:
+            raise RunError(f"stopped at step {self.steps:,} and saved. Continue with --out {self.path} --resume.")
 
     def _save(self) -> float:
         """Write a checkpoint unless this step has one, and return the seconds that it took."""
-        began = time.perf_counter()
-        if self._saved_at != self._steps():
+        began, folder = time.perf_counter(), self.checkpoints
+        if self._saved_at != self.steps:
             state, arrays = self.trainer.state()
-            notes = {"trainer": state, "rows": self.rows, "best": self.best, "seconds": self.seconds}
-            write_checkpoint(self.checkpoints.named("step", self._steps()), notes, self.trainer.policy, arrays)
-            self.checkpoints.prune("step", lambda rank, _: rank < self.params.checkpoint_params.checkpoints_to_keep)
-            self._saved_at = self._steps()
+            notes = {"trainer": state, "rows": self.journal.rows, "seconds": self.seconds, "manner": self._manner}
+            notes |= {"length": self.length, "stopped": self.stopped}
+            write_checkpoint(folder.named("step", self.steps), notes, self.trainer.policy, arrays)
+            self._saved_at = self.steps
+        folder.keep_only("step", folder.newest_first("step")[: self.params.checkpoint_params.checkpoints_to_keep])
         return time.perf_counter() - began
 
     def _finish(self) -> dict[str, Any]:
-        episodes = EnvironmentEpisodes(num_steps=self.params.schedule_params.final_evaluation_episodes)
-        final = Evaluation([], 0)
-        if episodes.num_steps:
-            final = self._evaluate(episodes, stream(self.seed, Stream.FINAL_EVALUATION))
-        earlier = self.rows.pop() if self.rows and self.rows[-1]["steps"] == self._steps() else {}
-        self.directory.write_metrics(self.rows)
-        self._log(earlier | self.trainer.metrics() | final.metrics())
+        """The last checkpoint holds nothing of this, so a longer run can go on from it as if it had never ended."""
+        final = self.evaluator.final()
+        self.journal.add(self.trainer.metrics() | final.metrics(), self.seconds)
+        if not self.stopped:
+            self.journal.report()
         if not self.trainer.counters.updates:
-            self.say("The run ended before its first update, so the policy is untrained. Give it more steps.")
+            self.say("The run ended before its first update, so it has learned nothing. Give it more steps.")
         result = {
             **self.trainer.counters.totals(),
             "seconds": self.seconds,
-            "steps_per_second": self._steps() / max(self.seconds, 1e-9),
+            "steps_per_second": self.steps / max(self.seconds, 1e-9),
             "evaluation_return": float(np.mean(final.returns)) if final.returns else None,
             "evaluation_std": float(np.std(final.returns)) if final.returns else None,
             "evaluation_episodes": len(final.returns),
             "capped_episodes": final.capped,
-            "best": self.best,
+            "stopped_early": self.stopped,
+            "best": self.evaluator.best,
         }
-        self.directory.write_json(RESULT, result)
+        files.write_json(self.path / RESULT, result)
         return result

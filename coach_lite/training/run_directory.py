@@ -6,34 +6,57 @@ import os
 import re
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from ..errors import InputError
-from .metrics import Row, as_csv, columns_of
 
 FORMAT = 1
 RUN, PARAMETERS, METRICS, RESULT, LOCK = "run.json", "parameters.json", "metrics.csv", "result.json", ".lock"
-# These do not change what is learned, so a resumed run may change them.
-_FREE_SETTINGS = ("schedule_params.improve_steps.num_steps", "checkpoint_params", "preset_validation_params", "name")
 
 
-def write_atomically(path: Path, text: str) -> None:
+def write_atomically(path: Path, content: bytes) -> None:
     partial = path.with_name(f".{path.name}.partial")
-    with partial.open("w", encoding="utf-8", newline="") as file:
-        file.write(text)
+    with partial.open("wb") as file:
+        file.write(content)
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)
 
 
-def read_json(path: Path) -> Any:
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    write_atomically(path, (json.dumps(content, indent=2) + "\n").encode())
+
+
+def read_json(path: Path) -> dict[str, Any]:
     try:
-        return json.loads(path.read_bytes())
+        content = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
-        raise InputError(f"cannot read {path}: {error}") from error
+        raise InputError(f"cannot read {path}: {error}. Restore the file, or use another run.") from error
+    if not isinstance(content, dict):
+        raise InputError(f"{path} does not hold a JSON object. Restore the file, or use another run.")
+    return content
+
+
+def check_format(path: Path, version: int) -> None:
+    if version > FORMAT:
+        raise InputError(f"{path} has format {version}, but this version reads up to {FORMAT}. Upgrade coach_lite.")
+
+
+def read_facts(path: Path) -> dict[str, Any]:
+    """The run.json of a run that this version can read."""
+    if not (path / RUN).is_file():
+        raise InputError(f"{path} is not a run: it has no {RUN}. Give the folder that --out named.")
+    facts = read_json(path / RUN)
+    if isinstance(facts.get("format"), int):
+        check_format(path, facts["format"])
+    for name, kind in {"format": int, "seed": int, "threads": int, "device": str, "spaces": dict}.items():
+        if not isinstance(facts.get(name), kind):
+            raise InputError(f"{path / RUN} has no valid {name!r}. Restore the file, or use another run.")
+    return facts
 
 
 def new_run_path(name: str) -> Path:
@@ -60,64 +83,19 @@ def check_unused(path: Path, resume: bool) -> None:
         raise InputError(f"{path} holds files that are not a run. Choose a new or empty folder.")
 
 
-class RunDirectory:
-    def __init__(self, path: Path, resume: bool) -> None:
-        self.path = path
-        check_unused(path, resume)
-        self._lock = FileLock(path / LOCK, blocking=False)
-        try:
-            path.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire()
-        except Timeout:
-            raise InputError(f"another process is using {path}. Wait for it, or choose another folder.") from None
-        except OSError as error:
-            raise InputError(f"cannot write to {path}: {error.strerror}.") from error
-        self._columns: list[str] = []
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._lock.release()
-
-    def write_json(self, name: str, content: Any) -> None:
-        write_atomically(self.path / name, json.dumps(content, indent=2) + "\n")
-
-    def write_metrics(self, rows: list[Row]) -> None:
-        self._columns = columns_of(rows)
-        write_atomically(self.path / METRICS, as_csv(self._columns, rows))
-
-    def append_metrics(self, rows: list[Row]) -> None:
-        """Add the last of `rows` to the file, which is written anew only if that brings a new column."""
-        if rows[-1].keys() - self._columns:
-            self.write_metrics(rows)
-        else:
-            with (self.path / METRICS).open("a", encoding="utf-8", newline="") as file:
-                file.write(as_csv(self._columns, rows[-1:], header=False))
-
-
-def check_same_settings(path: Path, settings: dict[str, Any], seed: int) -> None:
-    """Refuse to resume with settings other than the run's own."""
-    run = read_json(path / RUN)
-    if run.get("format", 0) > FORMAT:
-        raise InputError(
-            f"{path} has format {run['format']}, but this version reads up to {FORMAT}. Upgrade coach_lite."
-        )
-    changes = [f"seed: {run['seed']} before, {seed} now"] * (run["seed"] != seed)
-    if (path / PARAMETERS).exists():
-        changes += _differences(read_json(path / PARAMETERS), settings, "")
-    if changes:
-        listed = "".join(f"\n  {change}" for change in changes)
-        raise InputError(f"cannot resume {path} with other settings:{listed}\nUndo them, or start a new run.")
-
-
-def _differences(before: Any, now: Any, location: str) -> Iterator[str]:
-    if location in _FREE_SETTINGS:
-        return
-    if isinstance(before, list) and isinstance(now, list) and len(before) == len(now):
-        before, now = dict(enumerate(before)), dict(enumerate(now))
-    if isinstance(before, dict) and isinstance(now, dict) and list(before) == list(now):
-        for key in before:
-            yield from _differences(before[key], now[key], f"{location}.{key}".lstrip("."))
-    elif before != now or isinstance(before, dict):
-        yield f"{location}: {json.dumps(before):.100} before, {json.dumps(now):.100} now"
+@contextmanager
+def claimed(path: Path, resume: bool) -> Iterator[None]:
+    """Hold the folder. The system lets go of it when this process ends, however it ends."""
+    lock = FileLock(path / LOCK, blocking=False)
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"another process is using {path}. Wait for it, or choose another folder.") from None
+    except OSError as error:
+        raise InputError(f"cannot write to {path}: {error.strerror}. Choose another folder.") from error
+    try:
+        check_unused(path, resume)  # again: another process may have come and gone since the first look
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,53 @@
+"""A run's evaluations, and the best policy that they have found."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+
+import numpy as np
+
+from ..environments.base import Environments
+from ..units import EnvironmentEpisodes, EnvironmentSteps
+from .checkpoints import CheckpointFolder, write_checkpoint
+from .evaluation import Evaluation, evaluate
+from .metrics import Row
+from .random_streams import Stream, apart, stream
+from .trainer import Trainer
+
+
+class Evaluator(ExitStack):
+    def __init__(self, trainer: Trainer, checkpoints: CheckpointFolder, say: Callable[[str], None]) -> None:
+        super().__init__()
+        self.trainer, self.checkpoints, self.say = trainer, checkpoints, say
+        self.schedule = trainer.params.schedule_params
+        self._environments: dict[int, Environments] = {}
+        # The record comes from the saved policy itself, which may be newer than the checkpoint that a run resumes at.
+        best = checkpoints.recover_best(say)
+        self.best: dict[str, float] | None = best.notes if best else None
+
+    def in_training(self) -> Row:
+        steps = self.trainer.counters.totals()["steps"]
+        sequence = stream(self.trainer.seed, Stream.EVALUATION, steps)
+        metrics = self._evaluate(self.schedule.evaluation_steps, sequence).metrics()
+        score = metrics["evaluation_return"]
+        if self.best is None or (score, steps) > (self.best["evaluation_return"], self.best["steps"]):
+            self.best, path = {"steps": steps, "evaluation_return": score}, self.checkpoints.named("best", steps)
+            write_checkpoint(path, self.best, self.trainer.policy)
+            self.checkpoints.keep_only("best", [path])
+        return metrics
+
+    def final(self) -> Evaluation:
+        if not (episodes := self.schedule.final_evaluation_episodes):
+            return Evaluation([], 0)
+        sequence = stream(self.trainer.seed, Stream.FINAL_EVALUATION)
+        return self._evaluate(EnvironmentEpisodes(num_steps=episodes), sequence)
+
+    def _evaluate(self, length: EnvironmentEpisodes | EnvironmentSteps, sequence: np.random.SeedSequence) -> Evaluation:
+        count = min(self.schedule.num_evaluation_envs, length.num_steps)
+        if count not in self._environments:
+            with apart(sequence, self.trainer.device):
+                self._environments[count] = self.enter_context(self.trainer.params.env_params.build(sequence, count))
+        cap = self.schedule.max_evaluation_episode_steps
+        evaluation = evaluate(self.trainer.policy, self._environments[count], length, sequence, cap)
+        if evaluation.capped:
+            self.say(f"{evaluation.capped} evaluation episodes were cut off at max_evaluation_episode_steps, {cap:,}.")
+        return evaluation

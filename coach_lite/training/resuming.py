@@ -1,0 +1,84 @@
+"""What may differ when a run is resumed, and what must be said about it."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError
+from .counters import unit_of
+from .run_directory import PARAMETERS, read_json
+from .settings import RunParameters
+from .trainer import Trainer
+
+_FREE_SETTINGS = (
+    "name",
+    "schedule_params.improve_steps.num_steps",
+    "checkpoint_params",
+    "preset_validation_params",
+    "vis_params.tensorboard",
+    "vis_params.print_networks_summary",
+)
+
+
+def check_same_run(path: Path, params: RunParameters, before: dict[str, Any], now: dict[str, Any]) -> None:
+    """Refuse settings other than the run's own, and any difference between `before` and `now`."""
+    stored = read_json(path / PARAMETERS)
+    with suppress(InputError):  # a tree that these classes cannot read has differences to show anyway
+        # Reading it fills in the settings that were added since it was written.
+        stored = json.loads(RunParameters.model_validate(stored).model_dump_json())
+    changes = [*_differences(before, now, ""), *_differences(stored, json.loads(params.model_dump_json()), "")]
+    if changes:
+        listed = "".join(f"\n  {change}" for change in changes)
+        raise InputError(f"cannot resume {path} with other settings:{listed}\nUndo them, or start a new run.")
+
+
+def _differences(before: Any, now: Any, location: str) -> Iterator[str]:
+    if location in _FREE_SETTINGS:
+        return
+    if isinstance(before, list) and isinstance(now, list) and len(before) == len(now):
+        before, now = dict(enumerate(before)), dict(enumerate(now))
+    if isinstance(before, dict) and isinstance(now, dict):
+        shared = [key for key in before if key in now]
+        if before.get("type") != now.get("type"):
+            yield f"{location or 'type'}: {before.get('type')} before, {now.get('type')} now"
+            return
+        if shared != [key for key in now if key in before]:  # filters run in their order
+            yield f"{location}: in the order {list(before)} before, {list(now)} now"
+        for key in before | now:
+            yield from _differences(before.get(key, ...), now.get(key, ...), f"{location}.{key}".lstrip("."))
+    elif before != now:
+        old, new = ("absent" if value is ... else json.dumps(value) for value in (before, now))
+        yield f"{location}: {old:.100} before, {new:.100} now"
+
+
+def check_length(path: Path, params: RunParameters, notes: dict[str, Any]) -> None:
+    """Refuse a length that the checkpoint is already past. The last step of a run may overshoot its own length."""
+    length, counters = params.schedule_params.improve_steps, notes["trainer"]["counters"]
+    unit = unit_of(length)
+    if not counters["heating_up"] and length.num_steps < min(counters[unit], notes["length"]):
+        heatup = counters.get(f"heatup_{unit}", 0)
+        raise InputError(
+            f"{path} has already done {heatup + counters[unit]:,} {unit}, so it cannot end at"
+            f" {heatup + length.num_steps:,}. Ask for at least as many, or start a new run."
+        )
+
+
+def caveats(trainer: Trainer, notes: dict[str, Any], manner: dict[str, Any], restarted: list[int]) -> Iterator[str]:
+    """Every way in which the restored trainer will depart from an unbroken run."""
+    reasons = [
+        f"{name} was {notes['manner'][name]}, and is now {value}"
+        for name, value in manner.items()
+        if notes["manner"].get(name, value) != value
+    ]
+    reasons += [f"the episodes of the environments {restarted} had to restart"] * bool(restarted)
+    if reasons:
+        yield f"The resume is not exact: {'; '.join(reasons)}."
+    if trainer.total is not None:
+        step = 0 if trainer.counters.heating_up else trainer.counters.steps
+        for name, part in trainer.schedules.items():
+            before, now = part.schedule.value(step, notes["length"]), part.schedule.value(step, trainer.total)
+            if before != now:
+                setting = name.rpartition(".")[2]
+                yield f"The schedule of {setting} stretches over the new length: it jumps from {before:.3g} to {now:.3g}."
