@@ -64,12 +64,6 @@ class Environments(ABC):
         self.buffers.block.fill(0)
         self._reset([int(seed) for seed in seeds])
 
-    def reset_one(self, index: int, seed: int) -> None:
-        """Abandon one environment's episode and start one from this seed. Only its `observation` row changes."""
-        if not self._seeded_resets:
-            self.reset()
-        self._reset_one(int(index), int(seed))
-
     def state(self) -> dict[str, np.ndarray]:
         """All that `restore` needs, as copies."""
         episodes, arrays = self._running_episodes()
@@ -105,6 +99,10 @@ class Environments(ABC):
         """Take `buffers.action`, fill the other buffers, and return the games that ended. They restart at once."""
 
     @abstractmethod
+    def scores(self) -> list[float]:
+        """Each running game's own score so far."""
+
+    @abstractmethod
     def render(self) -> Any:
         """The frame of environment 0."""
 
@@ -114,9 +112,6 @@ class Environments(ABC):
 
     @abstractmethod
     def _reset(self, seeds: list[int]) -> None: ...
-
-    @abstractmethod
-    def _reset_one(self, index: int, seed: int) -> None: ...
 
     def _running_episodes(self) -> tuple[list[Any], dict[str, np.ndarray]]:
         """What `_resume` needs: a part for JSON, and arrays."""

@@ -163,6 +163,9 @@ class WholeBatch(Environments):
                 raise RunError(f"the vector environment failed: {describe(error)}") from error
             raise failure(index, int(self._lengths[index]), error) from error
 
+    def scores(self) -> list[float]:
+        return self._scores.tolist()
+
     def render(self) -> Any:
         return first_frame(self._batch.env)
 
@@ -173,6 +176,3 @@ class WholeBatch(Environments):
         self._scores[:] = self._lengths[:] = 0
         with self._naming(None):
             self._write_all(*self._batch.start(seeds), final=np.zeros(self.num_envs, bool))
-
-    def _reset_one(self, index: int, seed: int) -> None:
-        raise RunError("a whole batch cannot seed one environment. Pass num_envs to `build`, which makes each alone.")

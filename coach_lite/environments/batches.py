@@ -148,6 +148,9 @@ class BatchOfOne(gymnasium.Env):
         self.following: tuple[Any, dict[str, Any]] = None, {}
         if hasattr(env, "action_masks"):
             self.action_masks = lambda: self.batch.env.action_masks()[0]  # type: ignore[attr-defined]
+        for name in ("compute_reward", "compute_terminated"):
+            if hasattr(env.unwrapped, name):
+                setattr(self, name, getattr(env.unwrapped, name))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         batch, ended = self.batch, self.ended

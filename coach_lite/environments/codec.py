@@ -13,14 +13,14 @@ _LARGEST_TABLE = 4096
 
 
 def decode_action(spaces: Spaces, row: np.ndarray) -> Any:
-    """The environment's action for one row of numbers. It shares no memory with the row."""
+    """The environment's action for one row of numbers, or for a batch of rows. It shares no memory with them."""
     row = np.asarray(row)
     position = {False: 0, True: spaces.actions.dimensions}  # continuous dimensions come first, then indices
     values = {}
     for leaf in spaces.action_leaves.values():
         start = position[leaf.categorical]
         position[leaf.categorical] += leaf.size
-        value = row[start : start + leaf.size].reshape(leaf.shape)
+        value = row[..., start : start + leaf.size].reshape(row.shape[:-1] + leaf.shape)
         if leaf.categorical:
             value = value + leaf.low
         array = np.array(value if leaf.dtype.kind == "f" else np.rint(value), leaf.dtype)

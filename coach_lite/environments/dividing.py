@@ -40,7 +40,7 @@ def _step_seconds(plan: Plan) -> float:
     buffers.action[0, : actions.dimensions] = np.clip(0, actions.low, actions.high)
     times: list[float] = []
     with closing(Share(plan, buffers, range(1))) as share:
-        share.start({0: 0})
+        share.start([0])
         while len(times) < _TIMED_STEPS and sum(times) < _TIMED_SECONDS:
             if plan.spaces.masked:
                 masks = np.split(buffers.observation[MASK][0], np.cumsum(actions.choices[:-1], dtype=int))

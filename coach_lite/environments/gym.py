@@ -140,6 +140,9 @@ class GymEnvironments(Environments):
     def step(self) -> Sequence[Episode]:
         return self._everywhere("step") if self._workers else self._share.step()
 
+    def scores(self) -> list[float]:
+        return self._everywhere("scores")
+
     def render(self) -> Any:
         return self._env.render()
 
@@ -156,10 +159,7 @@ class GymEnvironments(Environments):
         return results
 
     def _reset(self, seeds: list[int]) -> None:
-        self._everywhere("start", dict(enumerate(seeds)))
-
-    def _reset_one(self, index: int, seed: int) -> None:
-        self._everywhere("start", {index: seed})
+        self._everywhere("start", seeds)
 
     def _running_episodes(self) -> tuple[list[Any], dict[str, np.ndarray]]:
         games = self._everywhere("save")

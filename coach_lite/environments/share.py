@@ -68,11 +68,13 @@ class Share:
             except InputError as error:
                 raise runner.failure(error) from None
 
-    def start(self, seeds: dict[int, int]) -> list[Any]:
+    def start(self, seeds: list[int]) -> list[Any]:
         for runner in self.runners:
-            if runner.index in seeds:
-                runner.start(seeds[runner.index])
+            runner.start(seeds[runner.index])
         return []
+
+    def scores(self) -> list[float]:
+        return [runner.score for runner in self.runners]
 
     def save(self) -> list[tuple[dict[str, Any], bytes]]:
         return [runner.save() for runner in self.runners]

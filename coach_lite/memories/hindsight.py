@@ -44,7 +44,7 @@ class EpisodicHindsightExperienceReplayParameters(EpisodicExperienceReplayParame
 
 class EpisodicHindsightExperienceReplay(EpisodicExperienceReplay):
     real_successes: Tensor
-    """How many steps that reached their own goal went on, and how many terminated. Imagined ones follow the majority."""
+    """How many steps that reached their own goal went on, and how many terminated. Imagined ones do as most did."""
     disagreements: Tensor
     """By how many the episodes whose last reward `compute_reward` got wrong outnumber the others, lately."""
 

@@ -1,5 +1,6 @@
 """Input embedders turn observations into vectors of features."""
 
+import itertools
 from collections.abc import Sequence
 from enum import StrEnum
 from typing import Literal
@@ -150,7 +151,7 @@ def _fits(layers: list[Layer], side: int) -> bool:
 
 
 def _image_layout(params: InputEmbedderParameters, key: str, shape: tuple[int, ...], layers: list[Layer]) -> str | None:
-    """How to read an array as an image, or None to flatten it: named schemes flatten what they cannot convolve."""
+    """How to read an array as an image, or None to flatten it: named schemes flatten what is too small for one."""
     if len(shape) not in (2, 3) or not any(isinstance(layer, Conv2d) for layer in layers):
         return None
     if params.image_layout:
@@ -158,7 +159,14 @@ def _image_layout(params: InputEmbedderParameters, key: str, shape: tuple[int, .
     both = ["channels_first", "channels_last"][: len(shape) - 1]
     layouts = [layout for layout in both if _fits(layers, min(_as_image(shape, layout)[1:]))]
     if not layouts:
-        return None if isinstance(params.scheme, EmbedderScheme) else both[-1]  # the convolution explains itself
+        if not isinstance(params.scheme, EmbedderScheme):
+            return both[-1]  # the convolution explains itself
+        default = convolutions(*_IMAGE_LAYERS["Medium"])
+        if any(_fits(default, min(_as_image(shape, layout)[1:])) for layout in both):
+            least = next(side for side in itertools.count(1) if _fits(layers, side))
+            problem = f"{params.scheme} needs an image of at least {least}x{least}, but {key!r} has the shape {shape}."
+            raise params.error("scheme", f"{problem} Use Medium, or a list of layers.")
+        return None
     if len(layouts) == 2:
         layouts = [layout for layout in both if _as_image(shape, layout)[0] <= _MOST_CHANNELS]
     if len(layouts) != 1:

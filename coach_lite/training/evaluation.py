@@ -1,7 +1,6 @@
 """Scores a policy on environments of its own, without touching training."""
 
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,45 +44,42 @@ def evaluate(
     deterministic: bool = False,
     after_step: Callable[[], None] = lambda: None,
 ) -> Evaluation:
-    """Every episode that starts is played to its end and counted, since the first to finish are the short ones."""
-    seeds, buffers, count = _seeds(sequence), environments.buffers, environments.num_envs
+    """Plays in rounds of one episode for each environment, since the first episodes to finish are the short ones."""
+    generator, count = np.random.default_rng(sequence), environments.num_envs
     by_episodes = isinstance(length, EnvironmentEpisodes)
-    results: list[Episode | None] = []
-    playing: dict[int, int] = {}  # each environment's place in the results
-    scores, lengths, capped, steps = np.zeros(count), np.zeros(count, int), 0, 0
-    staging, state = Staging(buffers, policy.device), policy.initial_state(count)
-
-    def start(env: int) -> None:
-        playing.pop(env, None)
-        if (len(results) if by_episodes else steps) < length.num_steps:
-            environments.reset_one(env, next(seeds))
-            playing[env], scores[env], lengths[env] = len(results), 0, 0
-            results.append(None)
-            for rows in state.values():
-                rows[env] = 0
-
+    evaluation, left = Evaluation([], 0), length.num_steps
     with apart(sequence, policy.device):
-        environments.reset([next(seeds)] * count)
-        for env in range(count):
-            start(env)
-        while playing:
-            staging.receive()
-            action, state = policy(staging.observation, state, deterministic)
-            staging.host_action.copy_(action)
-            ended = {episode.env: episode for episode in environments.step()}
-            after_step()
-            scores += buffers.reward
-            lengths += 1
-            steps += len(playing)
-            for rows in state.values():  # also where a life ends but the game goes on
-                rows[torch.from_numpy(buffers.terminated | buffers.truncated)] = 0
-            for env in [env for env in playing if env in ended or lengths[env] >= cap]:
-                capped += env not in ended
-                results[playing[env]] = ended.get(env) or Episode(env, float(scores[env]), int(lengths[env]), {})
-                start(env)
-    return Evaluation([episode for episode in results if episode], capped)
+        while left > 0:
+            environments.reset(generator.integers(2**31, size=count).tolist())
+            wanted = range(min(left, count))
+            ended = _play(policy, environments, wanted, cap, deterministic, after_step)
+            scores = environments.scores()
+            episodes = [ended.get(env) or Episode(env, scores[env], cap, {}) for env in wanted]
+            evaluation.episodes += episodes
+            evaluation.capped += len(wanted) - len(ended)
+            left -= len(episodes) if by_episodes else sum(episode.length for episode in episodes)
+    return evaluation
 
 
-def _seeds(sequence: np.random.SeedSequence) -> Iterator[int]:
-    generator = np.random.default_rng(sequence)
-    return (int(generator.integers(2**31)) for _ in itertools.count())
+def _play(
+    policy: Policy,
+    environments: Environments,
+    wanted: range,
+    cap: int,
+    deterministic: bool,
+    after_step: Callable[[], None],
+) -> dict[int, Episode]:
+    """The first episode of each wanted environment, if it ends within `cap` steps."""
+    staging, state = Staging(environments.buffers, policy.device), policy.initial_state(environments.num_envs)
+    ended: dict[int, Episode] = {}
+    for _ in range(cap):
+        action, state = policy(staging.observation, state, deterministic)
+        staging.host_action.copy_(action)
+        ended = {episode.env: episode for episode in environments.step() if episode.env in wanted} | ended
+        after_step()
+        if len(ended) == len(wanted):
+            break
+        staging.receive()
+        for rows in state.values():  # also where a life ends but the game goes on
+            rows[staging.terminated | staging.truncated] = 0
+    return ended

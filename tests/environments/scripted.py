@@ -150,6 +150,7 @@ class NativeBatch(VectorEnv):
         self.latest, self.ended = [None] * self.num_envs, [False] * self.num_envs
         if hasattr(self.envs[0], "action_masks"):
             self.action_masks = lambda: np.array([env.action_masks() for env in self.envs])
+        vars(self).update({name: item for name, item in vars(self.envs[0]).items() if name.startswith("compute_")})
 
     def reset(self, *, seed=None, options=None):
         for index, env in enumerate(self.envs):

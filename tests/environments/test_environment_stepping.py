@@ -160,17 +160,10 @@ def test_a_seed_repeats_and_neighbouring_seeds_share_no_stream(way):
 
 
 @every_way
-def test_reset_one_starts_a_seeded_episode_and_leaves_the_others(way):
-    with stepped(way, Noise).build(np.random.SeedSequence(0), num_envs=3) as environments:
-        environments.reset_one(0, 5)
-        environments.step()
-        observations = environments.buffers.observation["observation"]
-        others = observations[:2].copy()
-        environments.reset_one(2, np.int64(7))
-        assert observations[2] == np.random.default_rng(7).random(1, np.float32)
-        assert (observations[:2] == others).all()
-        ended = [[(episode.env, episode.length) for episode in episodes] for _, episodes in play(environments, 3)]
-    assert ended == [[], [(0, 3), (1, 3)], [(2, 3)]]
+def test_each_environment_can_be_given_its_own_seed(way):
+    with started(stepped(way, Noise), seeds=[5, np.int64(7), 5], num_envs=3) as environments:
+        expected = [np.random.default_rng(seed).random(1, np.float32) for seed in (5, 7, 5)]
+        assert np.array_equal(environments.buffers.observation["observation"], expected)
 
 
 @every_way
