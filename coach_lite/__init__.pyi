@@ -1,14 +1,37 @@
 # ruff: noqa: F401
+from .agents.acer import ACERAgentParameters, ACERAlgorithmParameters
+from .agents.actor_critic import ActorCriticAgentParameters, ActorCriticAlgorithmParameters
 from .agents.base import AgentParameters, AlgorithmParameters
 from .agents.ddpg import DDPGAgentParameters, DDPGAlgorithmParameters, TD3AgentParameters, TD3AlgorithmParameters
-from .agents.dqn import DQNAgentParameters, DQNAlgorithmParameters
-from .agents.off_policy import OffPolicyAgentParameters, OffPolicyAlgorithmParameters
+from .agents.dfp import DFPAgentParameters, DFPAlgorithmParameters, HandlingTargetsAfterEpisodeEnd
+from .agents.dqn import (
+    BootstrappedDQNAgentParameters,
+    CategoricalDQNAgentParameters,
+    DDQNAgentParameters,
+    DQNAgentParameters,
+    DQNAlgorithmParameters,
+    QuantileRegressionDQNAgentParameters,
+    QuantileRegressionDQNAlgorithmParameters,
+    RainbowDQNAgentParameters,
+)
+from .agents.monte_carlo import (
+    MixedMonteCarloAgentParameters,
+    MixedMonteCarloAlgorithmParameters,
+    PALAgentParameters,
+    PALAlgorithmParameters,
+)
+from .agents.n_step_q import NStepQAgentParameters, NStepQAlgorithmParameters
+from .agents.naf import NAFAgentParameters, NAFAlgorithmParameters
+from .agents.nec import NECAgentParameters, NECAlgorithmParameters
+from .agents.off_policy import OffPolicyAgentParameters, OffPolicyAlgorithmParameters, ReplayAlgorithmParameters
 from .agents.on_policy import (
     AdvantageAlgorithmParameters,
     PolicyAlgorithmParameters,
     PolicyGradientRescaler,
     RolloutAlgorithmParameters,
+    SegmentAlgorithmParameters,
 )
+from .agents.policy_gradients import PolicyGradientAlgorithmParameters, PolicyGradientsAgentParameters
 from .agents.ppo import (
     ClippedPPOAgentParameters,
     ClippedPPOAlgorithmParameters,
@@ -17,18 +40,24 @@ from .agents.ppo import (
     TrustRegionPPOAgentParameters,
     TrustRegionPPOAlgorithmParameters,
 )
+from .agents.q_learning import QLearningParameters
 from .agents.sac import SoftActorCriticAgentParameters, SoftActorCriticAlgorithmParameters
 from .environments.atari import Atari
 from .environments.base import EnvironmentParameters
 from .environments.batched import BatchedEnvironment
 from .environments.gym import GymVectorEnvironment
 from .errors import InputError, RunError, SettingError
+from .experiments.deployment import TrainedPolicy, load_policy
+from .experiments.export import export_onnx
 from .experiments.presets import list_presets, load_preset
+from .experiments.report.build import report
+from .experiments.scoring import evaluate
 from .experiments.validation import validate
 from .exploration.base import Exploration, ExplorationContext, ExplorationParameters
 from .exploration.boltzmann import BoltzmannParameters
+from .exploration.ensembles import BootstrappedParameters, UCBParameters
 from .exploration.greedy import EGreedyParameters, GreedyParameters, ParameterNoiseParameters
-from .exploration.noise import AdditiveNoiseParameters, OUProcessParameters
+from .exploration.noise import AdditiveNoiseParameters, OUProcessParameters, TruncatedNormalParameters
 from .exploration.sampling import CategoricalParameters, ContinuousEntropyParameters
 from .filters.action_ranges import BoxMasking, LinearBoxToBoxMap
 from .filters.action_tables import (
@@ -73,8 +102,17 @@ from .filters.values import (
 from .functional.atoms import Atoms
 from .functional.batches import Batch
 from .functional.decisions import ActionDistribution, ActionValues, DeterministicAction
+from .heads.acer import ACERPolicyHeadParameters
 from .heads.actor import DDPGActorHeadParameters, SACPolicyHeadParameters
-from .heads.distributional import CategoricalQHeadParameters, QuantileRegressionQHeadParameters, RainbowQHeadParameters
+from .heads.dictionary import DictionaryParameters, DNDQHeadParameters
+from .heads.distributional import (
+    CategoricalQHeadParameters,
+    QuantileRegressionQHeadParameters,
+    RainbowQHeadParameters,
+    ReturnDistributionParameters,
+)
+from .heads.measurements import MeasurementsPredictionHeadParameters
+from .heads.naf import NAFHeadParameters
 from .heads.policy import PolicyHead, PolicyHeadParameters, StochasticHeadParameters
 from .heads.ppo import PPOHead, PPOHeadParameters, TrustRegionPPOHead, TrustRegionPPOHeadParameters
 from .heads.value import (
@@ -88,6 +126,10 @@ from .heads.value import (
     ValueHeadParameters,
     VHeadParameters,
 )
+from .memories.episodic import EpisodicExperienceReplayParameters
+from .memories.goals import DistanceMetric, GoalsSpace, GoalToRewardConversion, InverseDistanceFromGoal, ReachingGoal
+from .memories.hindsight import EpisodicHindsightExperienceReplayParameters, HindsightGoalSelectionMethod
+from .memories.prioritized import PrioritizedExperienceReplayParameters
 from .memories.replay import ExperienceReplayParameters, MemoryGranularity
 from .networks.embedders import EmbedderScheme, InputEmbedderParameters
 from .networks.head import Head, HeadContext, HeadParameters

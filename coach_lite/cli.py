@@ -4,6 +4,8 @@ import sys
 
 import typer
 
+from .commands.evaluate import evaluate
+from .commands.export import export
 from .commands.presets import list_presets, show, validate
 from .commands.report import report
 from .commands.run import run
@@ -16,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (run, list_presets, show, validate, report):
+for command in (run, list_presets, show, validate, evaluate, export, report):
     app.command("list" if command is list_presets else None)(command)
 
 

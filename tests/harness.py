@@ -3,26 +3,10 @@
 import torch
 
 import coach_lite as cl
+from coach_lite.testing import shrunk
 from coach_lite.training.trainer import Trainer
 
-
-def shrunk(agent, width=16, batch_size=16, rollout=32):
-    """The agent with small networks and memory, and updates from its first steps."""
-    for network in agent.network_wrappers.values():
-        for part in (*network.input_embedders_parameters.values(), network.middleware_parameters):
-            if part is not None and part.scheme not in ("Empty", []):
-                part.scheme = [cl.Dense(width)]
-        for head in network.heads_parameters:
-            head.scheme = [cl.Dense(width) for _ in head.scheme]
-        if network.batch_size is not None:
-            network.batch_size = batch_size
-    if hasattr(agent, "memory"):
-        agent.memory.max_size = (cl.MemoryGranularity.Transitions, 1000)
-    if agent.component().on_policy:
-        agent.algorithm.num_consecutive_playing_steps = cl.EnvironmentSteps(rollout)
-    if hasattr(agent.algorithm, "optimization_epochs"):
-        agent.algorithm.optimization_epochs = 2
-    return agent
+__all__ = ["manager", "shrunk", "trained", "weights"]
 
 
 def manager(agent, level="CartPole-v1", steps=64, num_envs=2, heatup=0, **env_settings):

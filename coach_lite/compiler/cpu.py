@@ -38,15 +38,24 @@ def compile_recordings(
         for name, recording in recordings.items()
     }
     entries = {name: cache_directory() / hashlib.sha256(job.encode()).hexdigest()[:32] for name, job in jobs.items()}
-    log = _build({entries[name]: job for name, job in jobs.items() if not (entries[name] / LIBRARY).exists()}, say)
+    log = _build({entries[name]: job for name, job in jobs.items() if not _whole(entries[name])}, say)
     compiled: dict[str, Callable[[], None]] = {}
     for name, entry in entries.items():
-        if (entry / LIBRARY).exists():
+        if _whole(entry):
             runner = torch._C._aoti.AOTIModelContainerRunnerCpu(str(entry / LIBRARY), 1)
             compiled[name] = recordings[name].replaying(runner.run)
         else:
             say(f"The {name} step runs eagerly, which is slower, because it did not compile. See {log}.")
     return compiled
+
+
+def _checksum(entry: Path) -> str:
+    return hashlib.sha256((entry / LIBRARY).read_bytes()).hexdigest()
+
+
+def _whole(entry: Path) -> bool:
+    """An entry names its library's checksum, since loading one that a crash cut short would kill the process."""
+    return (entry / LIBRARY).exists() and (entry / _checksum(entry)).exists()
 
 
 def _toolchain(compiler: str) -> dict[str, object]:
@@ -74,7 +83,7 @@ def _build(jobs: Mapping[Path, str], say: Callable[[str], None]) -> Path | None:
         for entry in sorted(jobs):  # runs that need the same library wait for one another, and compile it once
             stack.enter_context(FileLock(entry.with_suffix(".lock")))
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=cache_directory())))
-        folders = {entry: scratch / entry.name for entry in jobs if not (entry / LIBRARY).exists()}
+        folders = {entry: scratch / entry.name for entry in jobs if not _whole(entry)}
         if not folders:
             return None
         for entry, folder in folders.items():
@@ -83,7 +92,8 @@ def _build(jobs: Mapping[Path, str], say: Callable[[str], None]) -> Path | None:
         # A process of its own keeps Inductor's memory and warnings out of the run, and can use every core.
         command = [sys.executable, "-P", "-m", f"{__package__}.building", *map(str, folders.values())]
         search_path = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(search_path)}
+        # Inductor looks at any GPU that it can see, and CUDA does not survive the builder's fork.
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(search_path), "CUDA_VISIBLE_DEVICES": ""}
         output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT).stdout
         log = None
         for entry, folder in folders.items():
@@ -91,6 +101,7 @@ def _build(jobs: Mapping[Path, str], say: Callable[[str], None]) -> Path | None:
                 log = entry.with_suffix(".log")
                 log.write_bytes(output)
             else:
+                (folder / _checksum(folder)).touch()
                 shutil.rmtree(entry, ignore_errors=True)
                 folder.rename(entry)
         return log

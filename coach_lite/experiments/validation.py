@@ -33,7 +33,7 @@ class Verdict:
 class _Judge(Callback):
     def __init__(self, threshold: float, budget: int | None) -> None:
         self.threshold, self.budget = threshold, budget or float("inf")
-        self.returns: dict[float, float] = {}  # by step, since the last row is reported again at the end
+        self.returns: list[float] = []
         self.best_mean: float | None = None
 
     @property
@@ -42,9 +42,9 @@ class _Judge(Callback):
 
     def on_metrics(self, row: Row) -> bool:
         if "evaluation_return" in row and row["episodes"] <= self.budget:
-            self.returns[row["steps"]] = row["evaluation_return"]
+            self.returns.append(row["evaluation_return"])
             if len(self.returns) >= EVALUATIONS:
-                mean = fmean(list(self.returns.values())[-EVALUATIONS:])
+                mean = fmean(self.returns[-EVALUATIONS:])
                 self.best_mean = mean if self.best_mean is None else max(mean, self.best_mean)
         return self.passed or row["episodes"] > self.budget
 

@@ -6,7 +6,7 @@ from ..errors import InputError
 
 # In multiply-adds for one forward pass over a batch. Below these, a second thread or a GPU costs more than it saves.
 _WORK_FOR_THREADS = 8e6
-_WORK_FOR_CUDA = 8e6
+_WORK_FOR_CUDA = 3e6
 _MOST_THREADS = 8
 
 

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from ..agents.base import Agent, Objective
+from ..agents.base import Agent, Losses, Objective
 from ..errors import InputError, RunError
 from ..functional.batches import Batch
 from ..memories.base import Memory
@@ -65,9 +65,8 @@ class Learner(nn.Module):
     def _update(self, objectives: Sequence[Objective], totals: DeviceTotals) -> None:
         batch, metrics = self.agent.sample(self.memory), {}
         for objective in objectives:
-            losses = objective.losses(batch)
-            terms = losses.terms | self._auxiliary_losses(objective.networks, batch)
-            means = {f"loss/{name}": _weighted_mean(name, rows, batch) for name, rows in terms.items()}
+            losses = self.losses(objective, batch)
+            means = {f"loss/{name}": _weighted_mean(name, rows, batch) for name, rows in losses.terms.items()}
             optimizers = [self.optimizers[name] for name in objective.networks]
             weights = [weight for optimizer in optimizers for weight in optimizer.trainable]
             first, *others = means.values()
@@ -80,13 +79,15 @@ class Learner(nn.Module):
                     optimizer.step([next(gradients) for _ in optimizer.trainable])
         totals.add(metrics)
 
-    def _auxiliary_losses(self, networks: Sequence[str], batch: Batch) -> dict[str, Tensor]:
-        losses = {}
-        for network in (self.agent.networks[name] for name in networks):
+    def losses(self, objective: Objective, batch: Batch) -> Losses:
+        """The objective's losses, and those of the auxiliary heads in the networks that it trains."""
+        losses = objective.losses(batch)
+        for network in (self.agent.networks[name] for name in objective.networks):
             forward = Pass(batch.observation | ({ACTION: batch.action} if network.takes_action else {}), Mode.LEARN)
-            for branch in network.branches:
-                if branch.head.auxiliary:
-                    losses[branch.name] = branch.loss(forward(branch), [batch] * len(branch.members))
+            for branch in (branch for branch in network.branches if branch.head.auxiliary):
+                if branch.name in losses.terms:
+                    raise branch.params.error("name", f"the agent has a loss called {branch.name!r}. Choose another.")
+                losses.terms[branch.name] = branch.loss(forward(branch), [batch] * len(branch.members))
         return losses
 
 

@@ -1,0 +1,58 @@
+import pytest
+import torch
+from harness import trained, weights
+
+import coach_lite as cl
+from coach_lite.compiler.steps import compile_steps
+from coach_lite.experiments.presets import find_preset
+
+
+@pytest.mark.slow
+def test_the_cache_is_keyed_on_the_program_and_changes_no_result(tmp_path, monkeypatch):
+    monkeypatch.setenv("COACH_LITE_CACHE", str(tmp_path / "cache"))
+    source, preset = find_preset("custom_head").read_text(), tmp_path / "edited.py"
+
+    def run(seed=0, rate=1e-3):
+        said = []
+        manager = cl.load_preset(preset).override(
+            {"agent_params.network_wrappers.main.learning_rate": rate}, steps=1024
+        )
+        result = weights(trained(manager, seed, compiled=True, say=said.append))
+        assert not [line for line in said if "eagerly" in line]
+        return result, bool(said)
+
+    preset.write_text(source)
+    (cold, compiled_cold), (warm, compiled_warm) = run(), run()
+    assert compiled_cold and not compiled_warm and torch.equal(cold, warm)
+    for other, compiled in (run(seed=1), run(rate=2e-3)):
+        assert not compiled and not torch.equal(other, cold)
+    preset.write_text(source.replace("(taken - change)", "(taken + change)"))
+    edited, compiled = run()
+    assert compiled and not torch.equal(edited, cold)
+
+
+@pytest.mark.slow
+def test_each_way_of_multiplying_matrices_is_right_and_a_damaged_library_is_rebuilt(tmp_path, monkeypatch):
+    monkeypatch.setenv("COACH_LITE_CACHE", str(tmp_path))
+    layers = torch.nn.Sequential(*(torch.nn.Linear(a, b) for a, b in [(7, 200), (200, 130), (130, 140), (140, 1)]))
+    x, weights = torch.randn(96, 7), list(layers.parameters())
+    result = torch.zeros(sum(weight.numel() for weight in weights))
+
+    def step():
+        hidden = layers[2](layers[1](layers[0](x)) + layers[1](layers[0](x).relu())).tanh()
+        loss = layers[3](hidden).square().mean() + (hidden[:, :120] @ weights[2][:120, :190].detach()).sin().mean()
+        result.copy_(torch.cat([gradient.flatten() for gradient in torch.autograd.grad(loss, weights)]))
+
+    step()
+    expected = result.clone()
+    for _ in range(2):
+        result.zero_()
+        compiled = compile_steps({"update": step}, [layers], x.device, print)["update"]
+        compiled()
+        assert compiled is not step
+        torch.testing.assert_close(result, expected, rtol=1e-3, atol=1e-5)
+        del compiled
+        (library,) = tmp_path.glob("*/step.so")
+        half = library.read_bytes()[:5000]
+        library.unlink()
+        library.write_bytes(half)
