@@ -8,10 +8,14 @@ from ..functional.batches import Batch, Observation
 from ..heads.value import ValueHead
 from ..networks.head import Head
 from ..networks.network import Branch, Mode, NetworkParameters, Pass
-from ..spaces import ACTION, Leaf
+from ..spaces import ACTION, ActionSpace, Leaf
 from .base import AgentContext, Losses, Objective
 from .composition import require_actions
 from .off_policy import OffPolicyAgent, OffPolicyAgentParameters, value_losses
+
+
+def require_bounded_box(params: OffPolicyAgentParameters, actions: ActionSpace) -> None:
+    require_actions(params, actions, actions.is_box and bool(actions.bounded.all()), "a Box with finite bounds")
 
 
 class ContinuousControlAgent(OffPolicyAgent):
@@ -25,8 +29,7 @@ class ContinuousControlAgent(OffPolicyAgent):
     def __init__(
         self, params: OffPolicyAgentParameters, context: AgentContext, role: type[Head], example: str, period: int = 1
     ) -> None:
-        actions = context.actions
-        require_actions(params, actions, actions.is_box and bool(actions.bounded.all()), "a Box with finite bounds")
+        require_bounded_box(params, context.actions)
         super().__init__(params, context)
         self.claim("actor", role, example, ensemble=False)
         self.claim("critic", ValueHead, "VHeadParameters")

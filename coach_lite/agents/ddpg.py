@@ -26,7 +26,22 @@ def _network(**settings: Any) -> NetworkParameters:
     return NetworkParameters(optimizer_epsilon=1e-8, adam_optimizer_beta2=0.999, **settings)
 
 
+def _batch_normalized(network: NetworkParameters) -> NetworkParameters:
+    network = network.revalidated()
+    actors = [head for head in network.heads_parameters if isinstance(head, DDPGActorHeadParameters)]
+    stacks: list[Any] = [part for key, part in network.input_embedders_parameters.items() if part and key != ACTION]
+    stacks += [network.middleware_parameters] if actors else []
+    for part in [stack for stack in stacks if stack.scheme not in ("Empty", [])] + actors:
+        part.batchnorm = True
+    return network
+
+
 class DDPGAlgorithmParameters(OffPolicyAlgorithmParameters):
+    elsewhere = {
+        "num_q_networks": "Set num_streams on the critic's middleware.",
+        "use_non_zero_discount_for_terminal_states": "Time limits always bootstrap, and terminations never do.",
+    }
+
     rate_for_copying_weights_to_target: ScheduledFraction = 0.001
     action_penalty: ScheduledNonNegative = 0.0
     """The weight of the mean square of the action before tanh, which keeps the actor from saturating."""
@@ -38,10 +53,13 @@ class DDPGAlgorithmParameters(OffPolicyAlgorithmParameters):
     """The limit of that noise."""
     update_policy_every_x_episode_steps: Count = 1
     """Updates of the critic for each update of the actor."""
+    use_target_network_for_evaluation: bool = False
+    """Whether evaluation, and the saved policy, act with the target actor, which averages recent actors."""
 
 
 class DDPGAgentParameters(OffPolicyAgentParameters):
     path = "DDPGAgent"
+    elsewhere = {"use_batchnorm": "Give it to the constructor, or set batchnorm on the layers that should have it."}
 
     algorithm: DDPGAlgorithmParameters = DDPGAlgorithmParameters()
     network_wrappers: dict[str, NetworkParameters] = {
@@ -57,6 +75,14 @@ class DDPGAgentParameters(OffPolicyAgentParameters):
         ),
     }
     exploration: ExplorationParameters | None = OUProcessParameters()
+
+    def __init__(self, /, *args: Any, use_batchnorm: bool = False, **settings: Any) -> None:
+        """`use_batchnorm` turns on `batchnorm` all through the actor, and in the critic before the action joins."""
+        super().__init__(*args, **settings)
+        if not isinstance(use_batchnorm, bool):
+            raise self.error("use_batchnorm", f"must be True or False, but got {use_batchnorm!r}.")
+        if use_batchnorm:
+            self.network_wrappers = {name: _batch_normalized(net) for name, net in self.network_wrappers.items()}
 
 
 class TD3AlgorithmParameters(DDPGAlgorithmParameters):
@@ -96,12 +122,13 @@ class DDPGAgent(ContinuousControlAgent):
         self.policy_noise, self.noise_limit = Scheduled(algorithm.policy_noise), Scheduled(algorithm.noise_clipping)
         if self.policy_noise.always_zero:
             algorithm.refuse_changed("noise_clipping", because="policy_noise is 0")
+        self.evaluates_target = algorithm.use_target_network_for_evaluation
         self.target_range = algorithm.clip_critic_targets
         if self.target_range and self.target_range[0] >= self.target_range[1]:
             raise algorithm.error("clip_critic_targets", "the lower bound must come first.")
 
     def decide(self, forward: Pass) -> DeterministicAction:
-        return forward(self.actor)[0]
+        return forward(self.target_actor if self.evaluates_target and forward.mode is Mode.EVALUATE else self.actor)[0]
 
     def backup(self, batch: Batch) -> Atoms:
         action = Pass(batch.next_observation)(self.target_actor)[0].action

@@ -1,4 +1,4 @@
-"""The bases of agents that learn from their latest rollout and then discard it."""
+"""The bases of agents that follow a policy gradient, or learn from their latest rollout and then discard it."""
 
 from collections.abc import Callable
 from enum import StrEnum
@@ -16,6 +16,7 @@ from ..memories.base import Memory, MemoryContext
 from ..memories.rollout import Rollout
 from ..networks.head import Head
 from ..networks.network import Branch, Pass
+from ..parameters import Count
 from ..schedules import Scheduled, ScheduledFraction, ScheduledNonNegative
 from ..spaces import MASK
 from ..units import EnvironmentSteps
@@ -27,19 +28,38 @@ class RolloutAlgorithmParameters(AlgorithmParameters):
     num_consecutive_playing_steps: EnvironmentSteps = EnvironmentSteps(num_steps=2048)
     """The length of a rollout over all environments, rounded up so that each takes as many steps."""
 
+    def rollout_steps(self, num_envs: int) -> int:
+        if self.num_consecutive_playing_steps.num_steps < 2:
+            raise self.error("num_consecutive_playing_steps", "a rollout needs at least 2 steps.")
+        return self.num_consecutive_playing_steps.num_steps
+
+
+class SegmentAlgorithmParameters(AlgorithmParameters):
+    elsewhere = {
+        "apply_gradients_every_x_episodes": "Each update takes one segment from each of env_params.num_envs.",
+        "num_consecutive_playing_steps": "Use num_steps_between_gradient_updates, which counts for each environment.",
+    }
+
+    num_steps_between_gradient_updates: Count = 5
+    """The steps that each environment takes between updates, rounded up to whole sequences if a network recurs."""
+
+    def rollout_steps(self, num_envs: int) -> int:
+        return self.num_steps_between_gradient_updates * num_envs
+
 
 class RolloutAgent(Agent):
-    """A subclass defines `annotate` too."""
+    """Its algorithm parameters are those of a rollout or of a segment. A subclass defines `annotate` too."""
 
     on_policy = True
     epochs = 1
+    reuses_rollout = False
+    """Whether it needs the annotations outside its updates."""
 
     def make_memory(self, context: Callable[..., MemoryContext]) -> Memory:
         algorithm: Any = self.params.algorithm
-        steps = algorithm.num_consecutive_playing_steps.num_steps
-        if steps < 2:
-            raise algorithm.error("num_consecutive_playing_steps", "a rollout needs at least 2 steps.")
-        memory = Rollout(algorithm, context(n_step=1), steps, self.epochs)
+        memory = Rollout(algorithm, context(n_step=1), algorithm.rollout_steps(self.context.num_envs), self.epochs)
+        # Short rollouts would spend most of their time on eager annotation, so a lone update does it, compiled.
+        self.update_annotates = memory.updates == 1 and not self.reuses_rollout
         self.playing_period, self.updates_per_round = EnvironmentSteps(num_steps=memory.size), memory.updates
         with torch.no_grad():
             memory.annotate(self.annotate(memory.everything()))  # sets the columns aside, for the compiler to find
@@ -50,20 +70,27 @@ class RolloutAgent(Agent):
         raise NotImplementedError
 
     def begin_round(self, memory: Rollout) -> None:
-        memory.annotate(self.annotate(memory.everything()))
-        memory.shuffle()
+        if not self.update_annotates:
+            memory.annotate(self.annotate(memory.everything()))
+            memory.shuffle()
+
+    @torch.no_grad()
+    def sample(self, memory: Rollout) -> Batch:
+        if self.update_annotates:
+            memory.annotate(self.annotate(memory.everything()))
+        return memory.sample()
 
     def by_time(self, *columns: Tensor) -> list[Tensor]:
         """Columns of the whole rollout as [time, env]."""
         return [column.view(-1, self.context.num_envs) for column in columns]
 
 
-class PolicyAlgorithmParameters(RolloutAlgorithmParameters):
+class PolicyAlgorithmParameters(AlgorithmParameters):
     beta_entropy: ScheduledNonNegative = 0.0
     """The weight of the entropy bonus."""
 
 
-class PolicyAgent(RolloutAgent):
+class PolicyAgent(Agent):
     """An agent with a stochastic policy, on any action space. A subclass defines `losses`."""
 
     decision = ActionDistribution
@@ -77,6 +104,14 @@ class PolicyAgent(RolloutAgent):
         refuse_random_layers(self.policy)
         self.beta_entropy = Scheduled(params.algorithm.beta_entropy)  # type: ignore[attr-defined]
         self.objectives = [Objective(self.losses, list(self.networks))]
+
+    def complete(self) -> None:
+        super().complete()
+        if not self.exploration.on_policy:
+            problem = "does not draw from the policy's own distribution, which would bias the gradient."
+            raise self.params.error(
+                "exploration", f"{type(self.params.exploration).__name__} {problem} Set it to None."
+            )
 
     def decide(self, forward: Pass) -> ActionDistribution:
         return forward(self.policy)[0].masked(forward.observation.get(MASK))
@@ -108,7 +143,7 @@ class AdvantageAlgorithmParameters(PolicyAlgorithmParameters):
     """Whether the critic's target is the lambda-return rather than the return to the end of the rollout."""
 
 
-class AdvantageAgent(PolicyAgent):
+class AdvantageAgent(PolicyAgent, RolloutAgent):
     """A policy beside a critic, which may be any value head."""
 
     critic: Branch
@@ -135,7 +170,7 @@ class AdvantageAgent(PolicyAgent):
         columns = self.by_time(rollout.reward, value, next_value, rollout.discount, rollout.done)
         advantages = {
             gae: generalized_advantages(*columns, self.gae_lambda() if gae else 1.0).flatten()  # type: ignore[call-arg]
-            for gae in {self.gae_for_policy, self.gae_for_critic}
+            for gae in sorted({self.gae_for_policy, self.gae_for_critic})
         }
         target = value + advantages[self.gae_for_critic]
         return {"advantage": advantages[self.gae_for_policy], "value": value, "value_target": target}
@@ -146,6 +181,7 @@ class AdvantageAgent(PolicyAgent):
         losses = [head.loss_from_rollout(atoms.only(), target, old_value) for head, atoms in pairs]
         return {self.critic.name: self.critic.total(losses)}
 
-    def end_round(self, memory: Rollout) -> dict[str, Tensor]:
-        value, target = memory.annotations["value"], memory.annotations["value_target"]
-        return {"value": value, "explained_variance": 1 - (target - value).var() / (target.var() + 1e-8)}
+    def critic_metrics(self, annotations: dict[str, Any]) -> dict[str, Tensor]:
+        value, target = annotations["value"], annotations["value_target"]
+        unexplained = (target - value).var(correction=0) / (target.var(correction=0) + 1e-8)
+        return {"value": value, "explained_variance": 1 - unexplained}

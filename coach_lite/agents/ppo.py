@@ -25,7 +25,7 @@ from ..schedules import Scheduled, ScheduledFraction, ScheduledNonNegative, Sche
 from ..spaces import OBSERVATION
 from ..units import EnvironmentSteps
 from .base import AgentContext, AgentParameters, Losses
-from .on_policy import AdvantageAgent, AdvantageAlgorithmParameters
+from .on_policy import AdvantageAgent, AdvantageAlgorithmParameters, RolloutAlgorithmParameters
 
 
 def _tanh_network(*heads: HeadParameters, scheme: list[Layer] | None = None, **settings: Any) -> NetworkParameters:
@@ -39,7 +39,9 @@ def _tanh_network(*heads: HeadParameters, scheme: list[Layer] | None = None, **s
     ).revalidated()
 
 
-class ClippedPPOAlgorithmParameters(AdvantageAlgorithmParameters):
+class ClippedPPOAlgorithmParameters(AdvantageAlgorithmParameters, RolloutAlgorithmParameters):
+    elsewhere = {"value_targets_mix_fraction": "The critic learns by gradient steps: lower its learning_rate instead."}
+
     optimization_epochs: Count = 10
     """Passes over each rollout."""
     clip_likelihood_ratio_using_epsilon: ScheduledPositive | None = 0.2
@@ -108,6 +110,7 @@ class TrustRegionPPOAgentParameters(ClippedPPOAgentParameters):
 
 
 class PPOAgent(AdvantageAgent):
+    reuses_rollout = True
     kl_coefficient: Tensor
 
     def __init__(self, params: ClippedPPOAgentParameters, context: AgentContext) -> None:
@@ -156,7 +159,7 @@ class PPOAgent(AdvantageAgent):
 
     def end_round(self, memory: Rollout) -> dict[str, Tensor]:
         new, old = self.decide(Pass(memory.everything().observation)), memory.annotations["old"]
-        metrics = super().end_round(memory) | {"entropy": new.entropy(), "kl/raw": new.kl(old)}
+        metrics = self.critic_metrics(memory.annotations) | {"entropy": new.entropy(), "kl/raw": new.kl(old)}
         if self.penalises:
             excess = old.kl(new).mean() / self.target_kl()
             factor = torch.where(excess > 1.3, 1.5, torch.where(excess < 0.7, 1 / 1.5, 1.0))

@@ -5,6 +5,7 @@ The critic's target is r + discount * (min Q_target(s', a') - temperature * log 
 
 from typing import Any
 
+from ..exploration.sampling import Sampling
 from ..functional.atoms import Atoms, lowest
 from ..functional.batches import Batch
 from ..functional.decisions import SquashedGaussian
@@ -31,6 +32,8 @@ class SoftActorCriticAlgorithmParameters(OffPolicyAlgorithmParameters):
     """Whether the temperature moves to hold the entropy at its target, or stays at the head's initial one."""
     target_entropy: float | Schedule | None = None
     """On the scale -1 to 1. None is minus the number of action dimensions."""
+    use_deterministic_for_evaluation: bool = True
+    """Whether evaluation takes the squashed mean rather than a sample."""
 
 
 class SoftActorCriticAgentParameters(OffPolicyAgentParameters):
@@ -63,6 +66,14 @@ class SoftActorCriticAgent(ContinuousControlAgent):
         self.actor.head.log_temperature.requires_grad_(algorithm.learn_temperature)
         target = algorithm.target_entropy
         self.target_entropy = Scheduled(-context.actions.dimensions if target is None else target)
+
+    def complete(self) -> None:
+        super().complete()
+        algorithm: Any = self.params.algorithm
+        if isinstance(self.exploration, Sampling):
+            self.exploration.evaluates_mode = algorithm.use_deterministic_for_evaluation
+        else:
+            algorithm.refuse_changed("use_deterministic_for_evaluation", because="the exploration policy decides that")
 
     def decide(self, forward: Pass) -> SquashedGaussian:
         return forward(self.actor)[0]

@@ -1,5 +1,7 @@
 """Noise on a deterministic, continuous action. Actions are on the scale -1 to 1, and stay within it."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -46,6 +48,43 @@ class AdditiveNoise(Exploration):
         return (action + std * torch.randn_like(action)).clamp(-1, 1)
 
 
+class TruncatedNormalParameters(AdditiveNoiseParameters):
+    """Gaussian noise conditioned on staying in range, so that actions do not pile up on the bounds."""
+
+    path = "TruncatedNormal"
+
+    evaluation_noise: ScheduledNonNegative = 0.05
+    clip_low: float | None = None
+    """The lowest action, in the environment's units. None is each dimension's lower bound."""
+    clip_high: float | None = None
+    """The highest action, in the environment's units. None is each dimension's upper bound."""
+
+
+class TruncatedNormal(AdditiveNoise):
+    limits: Tensor
+
+    def __init__(self, params: TruncatedNormalParameters, context: ExplorationContext) -> None:
+        super().__init__(params, context)
+        start, end = context.actions.low, context.actions.high
+        low = start if params.clip_low is None else np.maximum(start, params.clip_low)
+        high = end if params.clip_high is None else np.minimum(end, params.clip_high)
+        if (low > high).any():
+            field = "clip_high" if params.clip_low is None else "clip_low"
+            raise params.error(field, f"leaves no action between the bounds {start} and {end}. Widen the range.")
+        limits = 2 * (np.stack([low, high]) - start) / np.where(end > start, end - start, 1) - 1
+        self.register_buffer("limits", torch.tensor(limits, dtype=torch.float32), persistent=False)
+
+    def best(self, decision: DeterministicAction) -> Tensor:
+        return decision.action.clamp(*self.limits)
+
+    def perturb(self, action: Tensor, std: Tensor) -> Tensor:
+        """Inverts the distribution function. The centre moves into range first, since far tails round to nothing."""
+        centre, spread = action.clamp(*self.limits), (math.sqrt(2) * std).clamp(min=1e-12)
+        low, high = (((limit - centre) / spread).erf() for limit in self.limits)
+        level = torch.lerp(low, high, torch.rand_like(centre)).clamp(-1 + 1e-7, 1 - 1e-7)
+        return (centre + spread * level.erfinv()).clamp(*self.limits)
+
+
 class OUProcessParameters(ExplorationParameters):
     """Ornstein-Uhlenbeck noise, which is correlated in time and restarts with each episode."""
 
@@ -68,6 +107,8 @@ class OUProcess(Exploration):
     def __init__(self, params: OUProcessParameters, context: ExplorationContext) -> None:
         super().__init__(params, context)
         self.mu, self.theta, self.sigma, self.dt = map(Scheduled, (params.mu, params.theta, params.sigma, params.dt))
+        if max(self.theta.schedule.extremes()) * max(self.dt.schedule.extremes()) > 1:
+            raise params.error("theta", "times dt must be at most 1, or each step overshoots mu. Lower either.")
         self.register_buffer("deviation", torch.zeros(context.num_envs, context.actions.dimensions))
 
     def explore(self, decision: DeterministicAction) -> Tensor:

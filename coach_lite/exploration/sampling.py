@@ -13,9 +13,13 @@ class Sampling(Exploration):
 
     accepts = (ActionDistribution, SquashedGaussian)
     on_policy = True
+    evaluates_mode = True
 
     def explore(self, decision: Any) -> Tensor:
         return decision.sample()
+
+    def evaluate(self, decision: Any) -> Tensor:
+        return decision.mode() if self.evaluates_mode else decision.sample()
 
 
 class CategoricalParameters(ExplorationParameters):
@@ -35,6 +39,7 @@ class ContinuousEntropyParameters(ExplorationParameters):
     """Samples continuous actions from the policy, whose head learns the spread."""
 
     path = "ContinuousSampling"
+    elsewhere = dict.fromkeys(("noise_schedule", "evaluation_noise"), "The head learns the spread from initial_std.")
 
 
 class ContinuousSampling(Sampling):

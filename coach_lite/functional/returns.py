@@ -24,5 +24,10 @@ def generalized_advantages(
     return discounted_sums(reward + discount * next_value - value, discount * trace_decay * ~done)
 
 
+def retrace(error: Tensor, ratio: Tensor, discount: Tensor, done: Tensor) -> Tensor:
+    """The Retrace target (Munos et al., 2016) less Q(s, a), from one-step errors and the actions' importance ratios."""
+    return discounted_sums(error, discount * ratio.clamp(max=1).roll(-1, 0) * ~done)
+
+
 def standardized(values: Tensor) -> Tensor:
     return (values - values.mean()) / (values.std() + 1e-8)

@@ -16,6 +16,9 @@ class DDPGActorHeadParameters(HeadParameters):
 
     path = "DDPGActorHead"
 
+    batchnorm: bool = False
+    """Whether batch normalisation follows each layer, the output layer included."""
+
 
 class DDPGActorHead(Head):
     auxiliary = False
@@ -23,6 +26,15 @@ class DDPGActorHead(Head):
     def __init__(self, params: DDPGActorHeadParameters, context: HeadContext) -> None:
         super().__init__(params, context)
         self.output = self.layers(context.actions.dimensions)
+        if params.batchnorm:
+            params.refuse_changed("output_bias_initializer", because="batch normalisation removes the bias")
+            self.output.append(nn.BatchNorm1d(context.actions.dimensions))
+            self.summary[-1] += " BatchNorm1d"
+
+    def refuse_unused_settings(self) -> None:
+        if not self.params.scheme:
+            reason = "the head's scheme has no hidden layers, and its output always passes through tanh"
+            self.params.refuse_changed("activation_function", "dropout_rate", because=reason)
 
     def forward(self, features: Tensor) -> DeterministicAction:
         unsquashed = self.output(features)

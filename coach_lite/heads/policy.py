@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, NamedTuple
 
+import torch
 from pydantic import Field
 from torch import Tensor
 
@@ -28,12 +29,13 @@ class StochasticHeadParameters(HeadParameters):
     """Whether the covariance is an output of the network rather than a free parameter."""
     full_covariance: bool = False
     """Whether continuous dimensions are correlated."""
-    squash_mean: bool = False
-    """Whether tanh keeps the mean inside the bounds. Samples are clipped to them either way."""
+    squash_mean: bool | None = False
+    """Whether tanh keeps the mean inside the bounds. None does so in each dimension that has bounds."""
 
 
 class StochasticHead(Head):
     auxiliary = False
+    squashed: Tensor
 
     def __init__(
         self, params: StochasticHeadParameters, context: HeadContext, full_form: type[Any] = CholeskyGaussian
@@ -43,9 +45,10 @@ class StochasticHead(Head):
         if not actions.dimensions:
             fields = ("initial_std", "state_dependent_std", "full_covariance", "squash_mean")
             params.refuse_changed(*fields, because="the actions are discrete")
-        self.squash_mean = params.squash_mean and bool(actions.bounded.all())
-        if not actions.bounded.all():
-            params.refuse_changed("squash_mean", because="an action is unbounded")
+        if params.squash_mean and not actions.bounded.all():
+            raise params.error("squash_mean", "an action has no finite bounds. Set None to squash only the others.")
+        self.squash_mean = params.squash_mean is not False
+        self.register_buffer("squashed", torch.tensor(actions.bounded), persistent=False)
         self.widths = [actions.dimensions, *actions.choices]
         self.output = self.layers(sum(self.widths))
         form = full_form if params.full_covariance else DiagonalGaussian
@@ -57,7 +60,9 @@ class StochasticHead(Head):
             mean, logits = output, []
         else:
             mean, *logits = output.split(self.widths, -1)
-        gaussian = [] if self.scale is None else [self.scale(mean.tanh() if self.squash_mean else mean, features)]
+        if self.squash_mean and self.scale is not None:
+            mean = torch.where(self.squashed, mean.tanh(), mean)
+        gaussian = [] if self.scale is None else [self.scale(mean, features)]
         return ActionDistribution((*gaussian, *map(Categorical.from_logits, logits)))
 
 
@@ -66,7 +71,7 @@ class PolicyHeadParameters(StochasticHeadParameters):
 
     path = "PolicyHead"
 
-    squash_mean: bool = True
+    squash_mean: bool | None = None
 
 
 class PolicyHead(StochasticHead):

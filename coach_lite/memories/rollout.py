@@ -19,13 +19,12 @@ class Rollout(Memory):
         super().__init__(params, context, -(-steps // (num_envs * length)) * length, lossless=True)
         self.size = self.capacity * num_envs
         if (context.batch_size or 0) > self.size:
-            raise params.error(
-                "num_consecutive_playing_steps", f"is {self.size}, less than the batch_size of {context.batch_size}."
-            )
+            problem = f"a rollout has {self.size} steps, fewer than the batch_size of {context.batch_size}."
+            raise params.error("", f"{problem} Lengthen the rollout, or lower batch_size.")
         sequences = (context.batch_size or self.size) // length
         minibatches = -(-self.size // (sequences * length))
         self.epochs, self.updates = epochs, epochs * minibatches
-        self.order = torch.zeros(self.updates, sequences, dtype=torch.long, device=context.device)
+        self.order = torch.arange(sequences, device=context.device).repeat(self.updates, 1)
         self.cursor = torch.zeros(1, dtype=torch.long, device=context.device)
         self.annotations: Any = None
 
@@ -53,7 +52,7 @@ class Rollout(Memory):
     def sample(self) -> Batch:
         length, num_envs = self.context.sequence_length, self.context.num_envs
         sequence = self.order[self.cursor][0]
-        self.cursor.add_(1)
+        self.cursor.copy_((self.cursor + 1) % self.updates)
         step = sequence // num_envs * length + torch.arange(length, device=sequence.device)[:, None]
         batch = self.batch(self.oldest() + step, sequence % num_envs)
         rows = step.flatten() * num_envs + batch.env

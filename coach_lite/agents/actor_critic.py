@@ -1,0 +1,42 @@
+"""Advantage actor-critic (Mnih et al., 2016), with environments that step together in place of asynchronous workers."""
+
+from ..functional.batches import Batch
+from ..heads.policy import PolicyHead, PolicyHeadParameters, PolicyTarget
+from ..heads.value import VHeadParameters
+from ..networks.network import Mode, NetworkParameters, Pass
+from ..schedules import ScheduledFraction
+from .base import AgentContext, AgentParameters, Losses
+from .on_policy import AdvantageAgent, AdvantageAlgorithmParameters, PolicyGradientRescaler, SegmentAlgorithmParameters
+
+
+class ActorCriticAlgorithmParameters(AdvantageAlgorithmParameters, SegmentAlgorithmParameters):
+    policy_gradient_rescaler: PolicyGradientRescaler = PolicyGradientRescaler.A_VALUE
+    gae_lambda: ScheduledFraction = 0.96
+    estimate_state_value_using_gae: bool = False
+
+
+class ActorCriticAgentParameters(AgentParameters):
+    """What other libraries call A2C."""
+
+    path = "ActorCriticAgent"
+
+    algorithm: ActorCriticAlgorithmParameters = ActorCriticAlgorithmParameters()
+    network_wrappers: dict[str, NetworkParameters] = {
+        "main": NetworkParameters(
+            heads_parameters=[VHeadParameters(loss_weight=0.5), PolicyHeadParameters()],
+            clip_gradients=40,
+            batch_size=None,
+        )
+    }
+
+
+class ActorCriticAgent(AdvantageAgent):
+    def __init__(self, params: ActorCriticAgentParameters, context: AgentContext) -> None:
+        super().__init__(params, context, PolicyHead, "PolicyHeadParameters")
+
+    def losses(self, batch: Batch) -> Losses:
+        forward = Pass(batch.observation, Mode.LEARN)
+        policy, target = self.decide(forward), PolicyTarget(batch.action, batch.extras["advantage"])
+        terms = {self.policy.name: self.policy.loss([policy], [target])}
+        metrics = self.critic_metrics(batch.extras) | {"entropy": policy.entropy()}
+        return Losses(terms | self.critic_loss(forward, batch) | self.entropy_bonus(policy), metrics)

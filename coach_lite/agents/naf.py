@@ -1,0 +1,53 @@
+"""Q-learning for continuous actions (Gu et al., 2016). The target is r + discount * V_target(s'), as V is max Q."""
+
+import torch
+
+from ..exploration.base import ExplorationParameters
+from ..exploration.noise import OUProcessParameters
+from ..functional.batches import Batch
+from ..functional.decisions import DeterministicAction
+from ..heads.naf import NAFHead, NAFHeadParameters, NAFTarget
+from ..networks.network import Branch, Mode, NetworkParameters, Pass
+from ..parameters import Count
+from ..schedules import ScheduledFraction
+from .base import AgentContext, Losses, Objective
+from .continuous_control import require_bounded_box
+from .off_policy import OffPolicyAgent, OffPolicyAgentParameters, OffPolicyAlgorithmParameters
+
+
+class NAFAlgorithmParameters(OffPolicyAlgorithmParameters):
+    num_consecutive_training_steps: Count = 5
+    rate_for_copying_weights_to_target: ScheduledFraction = 0.001
+
+
+class NAFAgentParameters(OffPolicyAgentParameters):
+    path = "NAFAgent"
+
+    algorithm: NAFAlgorithmParameters = NAFAlgorithmParameters()
+    network_wrappers: dict[str, NetworkParameters] = {
+        "main": NetworkParameters(heads_parameters=[NAFHeadParameters()], learning_rate=1e-3)
+    }
+    exploration: ExplorationParameters | None = OUProcessParameters()
+
+
+class NAFAgent(OffPolicyAgent):
+    decision = DeterministicAction
+    q: Branch
+    target_q: Branch
+
+    def __init__(self, params: NAFAgentParameters, context: AgentContext) -> None:
+        require_bounded_box(params, context.actions)
+        super().__init__(params, context)
+        self.claim("q", NAFHead, "NAFHeadParameters", ensemble=False)
+        self.add_target("target_q", self.q)
+        self.objectives = [Objective(self.losses, list(self.networks))]
+
+    def decide(self, forward: Pass) -> DeterministicAction:
+        return DeterministicAction(forward(self.q)[0].best)
+
+    def losses(self, batch: Batch) -> Losses:
+        with torch.no_grad():
+            target = batch.reward + batch.discount * Pass(batch.next_observation)(self.target_q)[0].value
+        prediction = Pass(batch.observation, Mode.LEARN)(self.q)[0]
+        loss, taken = self.q.loss([prediction], [NAFTarget(batch.action, target)]), prediction.at(batch.action)
+        return Losses({self.q.name: loss}, {"q_value": taken}, (taken - target).abs())

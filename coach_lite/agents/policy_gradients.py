@@ -1,0 +1,98 @@
+"""REINFORCE (Williams, 1992): the gradient of each action's log-probability, times a return from its whole episode."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from ..functional.batches import Batch
+from ..heads.policy import PolicyHead, PolicyHeadParameters, PolicyTarget
+from ..memories.base import Memory, MemoryContext
+from ..memories.fresh_episodes import Episodes, FreshEpisodes
+from ..networks.network import Mode, NetworkParameters, Pass
+from ..parameters import Count
+from ..units import EnvironmentEpisodes
+from .base import AgentContext, AgentParameters, Losses
+from .on_policy import PolicyAgent, PolicyAlgorithmParameters, PolicyGradientRescaler
+
+
+class PolicyGradientAlgorithmParameters(PolicyAlgorithmParameters):
+    policy_gradient_rescaler: PolicyGradientRescaler = PolicyGradientRescaler.FUTURE_RETURN_NORMALIZED_BY_TIMESTEP
+    """TOTAL_RETURN, or one of the three that begin with FUTURE_RETURN."""
+    apply_gradients_every_x_episodes: Count = 5
+    """The episodes that end between updates, over all environments."""
+    num_steps_between_gradient_updates: Count = 20_000
+    """The most steps that one environment may take before they are learned from. Room for them is set aside."""
+
+
+class PolicyGradientsAgentParameters(AgentParameters):
+    path = "PolicyGradientsAgent"
+
+    algorithm: PolicyGradientAlgorithmParameters = PolicyGradientAlgorithmParameters()
+    network_wrappers: dict[str, NetworkParameters] = {
+        "main": NetworkParameters(heads_parameters=[PolicyHeadParameters()], batch_size=2048)
+    }
+
+
+class PolicyGradientsAgent(PolicyAgent):
+    on_policy = True
+    params: PolicyGradientsAgentParameters
+    by_timestep: Tensor
+    """The sum of all returns so far from each step of an episode, and their number."""
+
+    def __init__(self, params: PolicyGradientsAgentParameters, context: AgentContext) -> None:
+        super().__init__(params, context, PolicyHead, "PolicyHeadParameters")
+        algorithm = params.algorithm
+        self.rescaler = algorithm.policy_gradient_rescaler
+        if self.rescaler in (PolicyGradientRescaler.GAE, PolicyGradientRescaler.A_VALUE):
+            raise algorithm.error("policy_gradient_rescaler", "needs a critic. Use ActorCriticAgentParameters for it.")
+        if self.batch_size is None:
+            network = params.network_wrappers[self.network_of(self.policy)]
+            raise network.error("batch_size", "must be a number: the most steps that one update learns from.")
+        if self.rescaler == PolicyGradientRescaler.FUTURE_RETURN_NORMALIZED_BY_TIMESTEP:
+            longest = algorithm.num_steps_between_gradient_updates
+            self.register_buffer("by_timestep", torch.zeros(2, longest, dtype=torch.float64))
+
+    def make_memory(self, context: Callable[..., MemoryContext]) -> Memory:
+        algorithm = self.params.algorithm
+        self.playing_period = EnvironmentEpisodes(num_steps=algorithm.apply_gradients_every_x_episodes)
+        self.updates_per_round = 1
+        return FreshEpisodes(algorithm, context(n_step=1), algorithm.num_steps_between_gradient_updates)
+
+    def begin_round(self, memory: FreshEpisodes) -> None:
+        self.episodes = memory.take()  # none, if so many ended together that an earlier round took them all
+        self.updates_per_round = int(self.episodes is not None)
+        if self.episodes is not None:
+            memory.select(self.episodes, self.rescaled(self.episodes))
+
+    def rescaled(self, episodes: Episodes) -> Tensor:
+        returns, episode, age = episodes.future_return, episodes.episode, episodes.age
+        match self.rescaler:
+            case PolicyGradientRescaler.TOTAL_RETURN:
+                return returns[age == 0][episode]
+            case PolicyGradientRescaler.FUTURE_RETURN_NORMALIZED_BY_EPISODE:
+                centred = returns - _episode_means(returns.double(), episode)
+                return (centred / (_episode_means(centred.square(), episode).sqrt() + 1e-8)).float()
+            case PolicyGradientRescaler.FUTURE_RETURN_NORMALIZED_BY_TIMESTEP:
+                self.by_timestep.index_add_(1, age, torch.stack([returns, torch.ones_like(returns)]).double())
+                total, count = self.by_timestep[:, age]
+                return (returns - total / count).float()
+        return returns
+
+    def losses(self, batch: Batch) -> Losses:
+        policy = self.decide(Pass(batch.observation, Mode.LEARN))
+        loss = self.policy.loss([policy], [PolicyTarget(batch.action, batch.extras["advantage"])])
+        entropy = policy.entropy() if batch.weight is None else policy.entropy() * batch.weight
+        return Losses({self.policy.name: loss} | self.entropy_bonus(policy), {"entropy": entropy})
+
+    def end_round(self, memory: FreshEpisodes) -> dict[str, Tensor]:
+        if self.episodes is None:
+            return {}
+        if len((filters := memory.context.pre_network).chains):  # only now, so that learning saw what acting did
+            filters.update(memory.stored(self.episodes.time[None], self.episodes.env))
+        return {"share_of_steps_used": memory.weight.count_nonzero() / len(self.episodes.time)}
+
+
+def _episode_means(values: Tensor, episode: Tensor) -> Tensor:
+    lengths = episode.bincount()
+    return (values.new_zeros(len(lengths)).index_add_(0, episode, values) / lengths)[episode]

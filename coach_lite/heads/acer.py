@@ -1,0 +1,68 @@
+"""ACER's policy head (Wang et al., 2017, arXiv 1611.01224)."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..functional.categorical import Categorical
+from ..functional.decisions import ActionDistribution
+from ..networks.head import Head, HeadContext, HeadParameters
+
+
+class ACERTarget(NamedTuple):
+    """No gradient flows through any of it."""
+
+    choice: Tensor
+    behaviour: Categorical
+    """The policy that took the action."""
+    advantages: Tensor
+    """[B, actions]: Q less V."""
+    retrace_advantage: Tensor
+    """The Retrace target of the action taken, less V."""
+    truncation: Tensor
+    average: Categorical | None = None
+    """The average policy, if there is a trust region."""
+    max_kl: Tensor | None = None
+
+
+class ACERPolicyHeadParameters(HeadParameters):
+    """A softmax that learns from truncated importance weights, with a correction for what truncation cut off."""
+
+    path = "ACERPolicyHead"
+
+
+class ACERPolicyHead(Head):
+    auxiliary = False
+
+    def __init__(self, params: ACERPolicyHeadParameters, context: HeadContext) -> None:
+        super().__init__(params, context)
+        params.refuse_changed("output_bias_initializer", because="the softmax ignores a shared bias")
+        self.output = self.layers(context.actions.choices[0])
+
+    def forward(self, features: Tensor) -> ActionDistribution:
+        return ActionDistribution((Categorical.from_logits(self.output(features)),))
+
+    def loss(self, prediction: ActionDistribution, target: ACERTarget) -> Tensor:
+        """The direction sums to 0 over the actions, so it is also minus this loss's gradient at the logits."""
+        policy = prediction.parts[0]
+        return -(self.direction(policy.detach(), target) * policy.log_probs).sum(-1)
+
+    def direction(self, policy: Categorical, target: ACERTarget) -> Tensor:
+        """Where each row's logits should move."""
+        probs = policy.probs()
+        taken = torch.arange(probs.shape[-1], device=probs.device) == target.choice[:, None]
+        ratio = importance_ratio(policy, target.behaviour, target.choice).clamp(max=target.truncation)
+        # This is pi (1 - truncation / ratio), with no division by a probability that may be 0.
+        cut_off = (probs - target.truncation * target.behaviour.probs()).relu()
+        weights = taken * (ratio * target.retrace_advantage)[:, None] + cut_off * target.advantages
+        gradient = weights - probs * weights.sum(-1, keepdim=True)
+        if target.average is None or target.max_kl is None:
+            return gradient
+        kl_gradient = probs - target.average.probs()
+        excess = ((kl_gradient * gradient).sum(-1, keepdim=True) - target.max_kl).relu()
+        return gradient - excess / kl_gradient.square().sum(-1, keepdim=True).clamp(min=1e-30) * kl_gradient
+
+
+def importance_ratio(policy: Categorical, behaviour: Categorical, choice: Tensor) -> Tensor:
+    return (policy.log_prob(choice) - behaviour.log_prob(choice)).exp()
