@@ -58,9 +58,10 @@ def goal_function(function: Callable[..., Any] | None, dtype: type) -> GoalFunct
         return None
 
     def on_batch(achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
-        with suppress(TypeError, ValueError):
+        with suppress(TypeError, ValueError, IndexError):
             result: np.ndarray = np.asarray(function(achieved, desired, {}), dtype)
-            if result.shape == (len(achieved),):  # one written for single goals may reduce the whole batch
+            # One written for single goals reduces the whole batch, or the wrong axis, which a square batch would hide.
+            if result.shape == (len(achieved),) and len(achieved) not in achieved.shape[1:]:
                 return result
         return np.array([function(*goals, {}) for goals in zip(achieved, desired, strict=True)], dtype)
 

@@ -68,7 +68,7 @@ class GoalsSpace(Parameters):
         if threshold.size not in (1, distance.shape[1]):
             problem = f"has {threshold.size} entries, but the metric gives {distance.shape[1]}. Give one, or one each."
             raise self.reward_type.error("distance_from_goal_threshold", problem)
-        reached = (distance <= threshold).all(1)
+        reached = np.asarray((distance <= threshold).all(1))
         return self.reward_type.reward(distance, reached).astype(np.float32), reached
 
     def _distance(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:

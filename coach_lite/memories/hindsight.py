@@ -43,6 +43,7 @@ class EpisodicHindsightExperienceReplayParameters(EpisodicExperienceReplayParame
 
 
 class EpisodicHindsightExperienceReplay(EpisodicExperienceReplay):
+    knows_returns = False
     real_successes: Tensor
     """How many steps that reached their own goal went on, and how many terminated. Imagined ones do as most did."""
     disagreements: Tensor
@@ -96,22 +97,20 @@ class EpisodicHindsightExperienceReplay(EpisodicExperienceReplay):
 
         return self.assemble(time, env, outcomes, aim)
 
-    def to_episode_end(self, batch: Batch) -> Batch:
-        raise self.params.error("", "does not know returns under other goals, which this agent needs. Use n_step.")
-
     @torch.no_grad()
     def end_episodes(self, envs: list[int]) -> None:
         if not envs:
             return
         now, ended = int(self.now), torch.tensor(envs, device=self.now.device)
         lengths = now - self.finished[ended].maximum(self.oldest())
-        super().end_episodes(envs)
         # One row for each step of these episodes, end to end.
         env, length = ended.repeat_interleave(lengths), lengths.repeat_interleave(lengths)
         last = (lengths.cumsum(0) - 1).repeat_interleave(lengths)
         row = torch.arange(len(env), device=env.device)
         time = now - 1 - (last - row)
         slot, achieved = self.slot(time, env), self._achieved_by(time, env)
+        self.columns["episode_end"][slot] = now - 1
+        self.finished[ended] = now
 
         reward, reached = self._scored(achieved, self.frames.tables[DESIRED][slot])
         terminated = self.columns["terminated"][slot]

@@ -116,8 +116,8 @@ class _Reader(nn.Module):
             self.register_buffer("values", values, persistent=False)
             self.register_buffer("columns", columns, persistent=False)
         elif self.rescaling != 1:
-            notes.append(f"/{self.rescaling:g}")  # type: ignore[arg-type]
-        self.summary = " ".join([f"{key}[{'x'.join(map(str, leaf.shape))}]", *notes])  # type: ignore[list-item]
+            notes.append(f"/{self.rescaling:g}")
+        self.summary = " ".join([f"{key}[{'x'.join(map(str, leaf.shape))}]", *notes])
 
     def forward(self, observation: Observation) -> Tensor:
         rows = observation[self.key]

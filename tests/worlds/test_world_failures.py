@@ -122,7 +122,7 @@ def test_a_million_frames_fit_in_8_gigabytes(eight_gigabytes):
 
 
 def test_an_unsupported_space_is_refused_before_anything_is_written(tmp_path):
-    with pytest.raises(cl.InputError, match="'note' is a Text space.*ignored_observations"):
+    with pytest.raises(cl.InputError, match=r"'note' is a Text space.*ignored_observations"):
         improved(run_of(small(cl.DQNAgentParameters), stepped("in_process", Noted)), tmp_path / "run")
     assert not (tmp_path / "run").exists()
 

@@ -1,14 +1,17 @@
 """Hindsight replay on a walk through 0, 1, 2, 3. A row is (place, goal, reward, next place, discount)."""
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
 from environments.scripted import stepped
+from gymnasium import spaces
 from harness import weights
 from worlds.playing import begun, every_way, filtered, played, run_of, small
 from worlds.small_worlds import Walk
 
 import coach_lite as cl
+from coach_lite.environments.reading import goal_function
 
 REAL = {(0, 9, -1, 1, 0.5), (1, 9, -1, 2, 0.5), (2, 9, -1, 3, 0.5)}
 AT_THE_GOAL = cl.GoalsSpace("achieved_goal", cl.ReachingGoal(0))
@@ -155,8 +158,34 @@ def test_an_episode_that_is_cut_short_is_relabelled():
     assert set(rows_of(trainer.memory.sample())) - REAL == {(0, 2, -1, 1, 0.5), (1, 2, 0, 2, 0)}
 
 
+class OnAGrid(gymnasium.ObservationWrapper):
+    observation_space = spaces.Dict(place=spaces.Discrete(10), desired_goal=spaces.Discrete(10))
+
+    def observation(self, observation):
+        return {"place": int(observation["achieved_goal"][0]), "desired_goal": int(observation["desired_goal"][0])}
+
+
+def test_goals_may_be_categories():
+    agent = learner(space=cl.GoalsSpace("place", cl.ReachingGoal(0)))
+    memory = played(agent, stepped("in_process", Walk, wrappers=[OnAGrid]), 8, heatup=12).memory
+    memory.sequences = 200
+    batch = memory.sample()
+    assert set(batch.observation["desired_goal"].tolist()) == {3, 9}
+    assert torch.equal(batch.reward == 0, batch.next_observation["place"] == batch.observation["desired_goal"])
+
+
+def test_a_reward_function_for_single_goals_is_not_trusted_with_a_square_batch():
+    reward = goal_function(lambda achieved, desired, info: achieved[0] - desired[0], np.float32)
+    assert reward(np.float32([[1, 2], [3, 4]]), np.zeros((2, 2))).tolist() == [1, 3]
+
+
+def test_agents_that_need_returns_refuse_it():
+    with pytest.raises(cl.InputError, match="memory: .*return"):
+        played(learner(kind=cl.MixedMonteCarloAgentParameters), stepped("in_process", Walk), 8, heatup=12)
+
+
 def test_a_wrapper_that_changes_rewards_stops_the_run():
-    with pytest.raises(cl.RunError, match="paid -0.5 where its compute_reward gives -1"):
+    with pytest.raises(cl.RunError, match=r"paid -0\.5 where its compute_reward gives -1"):
         replayed(learner(), wrappers=[("gymnasium.wrappers:ClipReward", {"min_reward": -0.5})])
 
 

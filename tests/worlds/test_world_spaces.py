@@ -182,7 +182,7 @@ def image_agent(**settings):
 @pytest.mark.parametrize(("dtype", "lit"), [(np.uint8, 255), (np.float32, 1), (bool, 1)])
 def test_an_ambiguous_image_needs_its_layout_and_is_scaled_once(shape, dtype, lit):
     env_params = sampled(spaces.Box(0, lit, shape, dtype))
-    with pytest.raises(cl.InputError, match="image_layout: .* does not say which axis holds the channels"):
+    with pytest.raises(cl.InputError, match=r"image_layout: .* does not say which axis holds the channels"):
         played(image_agent(), env_params)
     for layout, place in ("channels_first", [0, 0, 1, 2]), ("channels_last", [0, 2, 0, 1]):
         trainer, received = played(image_agent(image_layout=layout), env_params), []
