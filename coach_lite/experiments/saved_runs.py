@@ -34,7 +34,7 @@ class SavedRun:
             manager = preset if isinstance(preset, BasicRLGraphManager) else load_preset(preset)
             self._vouched = set(_import_strings(json.loads(manager.model_dump_json())))
         try:
-            self.params = BasicRLGraphManager.model_validate(self._stored)
+            self.params = BasicRLGraphManager.from_stored(self._stored)
         except InputError as error:
             if tags := [
                 text for key, text in _texts(self._stored) if key == TAG and ":" in text and text in str(error)

@@ -26,8 +26,7 @@ def check_same_run(path: Path, params: RunParameters, before: dict[str, Any], no
     """Refuse settings other than the run's own, and any difference between `before` and `now`."""
     stored = read_json(path / PARAMETERS)
     with suppress(InputError):  # a tree that these classes cannot read has differences to show anyway
-        # Reading it fills in the settings that were added since it was written.
-        stored = json.loads(RunParameters.model_validate(stored).model_dump_json())
+        stored = json.loads(RunParameters.from_stored(stored).model_dump_json())
     changes = [*_differences(before, now, ""), *_differences(stored, json.loads(params.model_dump_json()), "")]
     if changes:
         listed = "".join(f"\n  {change}" for change in changes)
@@ -80,5 +79,5 @@ def caveats(trainer: Trainer, notes: dict[str, Any], manner: dict[str, Any], res
         for name, part in trainer.schedules.items():
             before, now = part.schedule.value(step, notes["length"]), part.schedule.value(step, trainer.total)
             if before != now:
-                setting = name.rpartition(".")[2]
-                yield f"The schedule of {setting} stretches over the new length: it jumps from {before:.3g} to {now:.3g}."
+                setting, jump = name.rpartition(".")[2], f"from {before:.3g} to {now:.3g}"
+                yield f"The schedule of {setting} stretches over the new length: it jumps {jump}."

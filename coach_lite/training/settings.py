@@ -1,9 +1,12 @@
 """The settings of a run besides its agent and its environment."""
 
-from pydantic import NonNegativeInt
+from typing import Any, Self
+
+from pydantic import NonNegativeInt, ValidationError
 
 from ..agents.base import AgentParameters
 from ..environments.base import EnvironmentParameters
+from ..errors import InputError
 from ..parameters import Count, NonNegative, Parameters, Reference
 from ..units import EnvironmentEpisodes, EnvironmentSteps, TrainingSteps
 
@@ -76,3 +79,12 @@ class RunParameters(Parameters):
     """The pass mark for `coach-lite validate`."""
     name: str | None = None
     """The name in run directories and reports. None is the name of the preset file."""
+
+    @classmethod
+    def from_stored(cls, tree: dict[str, Any]) -> Self:
+        """The settings of a parameters.json. Any that were added since it was written get their defaults."""
+        try:
+            return cls.model_validate(tree)
+        except ValidationError as report:
+            problem = report.errors()[0]
+            raise InputError(str(problem.get("ctx", {}).get("error", problem["msg"]))) from None
