@@ -1,166 +1,256 @@
-# ruff: noqa: F401
-from .agents.acer import ACERAgentParameters, ACERAlgorithmParameters
-from .agents.actor_critic import ActorCriticAgentParameters, ActorCriticAlgorithmParameters
-from .agents.base import AgentParameters, AlgorithmParameters
-from .agents.ddpg import DDPGAgentParameters, DDPGAlgorithmParameters, TD3AgentParameters, TD3AlgorithmParameters
-from .agents.dfp import DFPAgentParameters, DFPAlgorithmParameters, HandlingTargetsAfterEpisodeEnd
+from .agents.acer import ACERAgentParameters as ACERAgentParameters, ACERAlgorithmParameters as ACERAlgorithmParameters
+from .agents.actor_critic import (
+    ActorCriticAgentParameters as ActorCriticAgentParameters,
+    ActorCriticAlgorithmParameters as ActorCriticAlgorithmParameters,
+)
+from .agents.base import AgentParameters as AgentParameters, AlgorithmParameters as AlgorithmParameters
+from .agents.ddpg import (
+    DDPGAgentParameters as DDPGAgentParameters,
+    DDPGAlgorithmParameters as DDPGAlgorithmParameters,
+    TD3AgentParameters as TD3AgentParameters,
+    TD3AlgorithmParameters as TD3AlgorithmParameters,
+)
+from .agents.dfp import (
+    DFPAgentParameters as DFPAgentParameters,
+    DFPAlgorithmParameters as DFPAlgorithmParameters,
+    HandlingTargetsAfterEpisodeEnd as HandlingTargetsAfterEpisodeEnd,
+)
 from .agents.dqn import (
-    BootstrappedDQNAgentParameters,
-    CategoricalDQNAgentParameters,
-    DDQNAgentParameters,
-    DQNAgentParameters,
-    DQNAlgorithmParameters,
-    QuantileRegressionDQNAgentParameters,
-    QuantileRegressionDQNAlgorithmParameters,
-    RainbowDQNAgentParameters,
+    BootstrappedDQNAgentParameters as BootstrappedDQNAgentParameters,
+    CategoricalDQNAgentParameters as CategoricalDQNAgentParameters,
+    DDQNAgentParameters as DDQNAgentParameters,
+    DQNAgentParameters as DQNAgentParameters,
+    DQNAlgorithmParameters as DQNAlgorithmParameters,
+    QuantileRegressionDQNAgentParameters as QuantileRegressionDQNAgentParameters,
+    QuantileRegressionDQNAlgorithmParameters as QuantileRegressionDQNAlgorithmParameters,
+    RainbowDQNAgentParameters as RainbowDQNAgentParameters,
 )
 from .agents.monte_carlo import (
-    MixedMonteCarloAgentParameters,
-    MixedMonteCarloAlgorithmParameters,
-    PALAgentParameters,
-    PALAlgorithmParameters,
+    MixedMonteCarloAgentParameters as MixedMonteCarloAgentParameters,
+    MixedMonteCarloAlgorithmParameters as MixedMonteCarloAlgorithmParameters,
+    PALAgentParameters as PALAgentParameters,
+    PALAlgorithmParameters as PALAlgorithmParameters,
 )
-from .agents.n_step_q import NStepQAgentParameters, NStepQAlgorithmParameters
-from .agents.naf import NAFAgentParameters, NAFAlgorithmParameters
-from .agents.nec import NECAgentParameters, NECAlgorithmParameters
-from .agents.off_policy import OffPolicyAgentParameters, OffPolicyAlgorithmParameters, ReplayAlgorithmParameters
+from .agents.n_step_q import (
+    NStepQAgentParameters as NStepQAgentParameters,
+    NStepQAlgorithmParameters as NStepQAlgorithmParameters,
+)
+from .agents.naf import NAFAgentParameters as NAFAgentParameters, NAFAlgorithmParameters as NAFAlgorithmParameters
+from .agents.nec import NECAgentParameters as NECAgentParameters, NECAlgorithmParameters as NECAlgorithmParameters
+from .agents.off_policy import (
+    OffPolicyAgentParameters as OffPolicyAgentParameters,
+    OffPolicyAlgorithmParameters as OffPolicyAlgorithmParameters,
+    ReplayAlgorithmParameters as ReplayAlgorithmParameters,
+)
 from .agents.on_policy import (
-    AdvantageAlgorithmParameters,
-    PolicyAlgorithmParameters,
-    PolicyGradientRescaler,
-    RolloutAlgorithmParameters,
-    SegmentAlgorithmParameters,
+    AdvantageAlgorithmParameters as AdvantageAlgorithmParameters,
+    PolicyAlgorithmParameters as PolicyAlgorithmParameters,
+    PolicyGradientRescaler as PolicyGradientRescaler,
+    RolloutAlgorithmParameters as RolloutAlgorithmParameters,
+    SegmentAlgorithmParameters as SegmentAlgorithmParameters,
 )
-from .agents.policy_gradients import PolicyGradientAlgorithmParameters, PolicyGradientsAgentParameters
+from .agents.policy_gradients import (
+    PolicyGradientAlgorithmParameters as PolicyGradientAlgorithmParameters,
+    PolicyGradientsAgentParameters as PolicyGradientsAgentParameters,
+)
 from .agents.ppo import (
-    ClippedPPOAgentParameters,
-    ClippedPPOAlgorithmParameters,
-    PPOAgentParameters,
-    PPOAlgorithmParameters,
-    TrustRegionPPOAgentParameters,
-    TrustRegionPPOAlgorithmParameters,
+    ClippedPPOAgentParameters as ClippedPPOAgentParameters,
+    ClippedPPOAlgorithmParameters as ClippedPPOAlgorithmParameters,
+    PPOAgentParameters as PPOAgentParameters,
+    PPOAlgorithmParameters as PPOAlgorithmParameters,
+    TrustRegionPPOAgentParameters as TrustRegionPPOAgentParameters,
+    TrustRegionPPOAlgorithmParameters as TrustRegionPPOAlgorithmParameters,
 )
-from .agents.q_learning import QLearningParameters
-from .agents.sac import SoftActorCriticAgentParameters, SoftActorCriticAlgorithmParameters
-from .environments.atari import Atari
-from .environments.base import EnvironmentParameters
-from .environments.batched import BatchedEnvironment
-from .environments.gym import GymVectorEnvironment
-from .errors import InputError, RunError, SettingError
-from .experiments.deployment import TrainedPolicy, load_policy
-from .experiments.export import export_onnx
-from .experiments.presets import list_presets, load_preset
-from .experiments.report.build import report
-from .experiments.scoring import evaluate
-from .experiments.validation import validate
-from .exploration.base import Exploration, ExplorationContext, ExplorationParameters
-from .exploration.boltzmann import BoltzmannParameters
-from .exploration.ensembles import BootstrappedParameters, UCBParameters
-from .exploration.greedy import EGreedyParameters, GreedyParameters, ParameterNoiseParameters
-from .exploration.noise import AdditiveNoiseParameters, OUProcessParameters, TruncatedNormalParameters
-from .exploration.sampling import CategoricalParameters, ContinuousEntropyParameters
-from .filters.action_ranges import BoxMasking, LinearBoxToBoxMap
+from .agents.q_learning import QLearningParameters as QLearningParameters
+from .agents.sac import (
+    SoftActorCriticAgentParameters as SoftActorCriticAgentParameters,
+    SoftActorCriticAlgorithmParameters as SoftActorCriticAlgorithmParameters,
+)
+from .environments.atari import Atari as Atari
+from .environments.base import EnvironmentParameters as EnvironmentParameters
+from .environments.batched import BatchedEnvironment as BatchedEnvironment
+from .environments.gym import GymVectorEnvironment as GymVectorEnvironment
+from .errors import InputError as InputError, RunError as RunError, SettingError as SettingError
+from .experiments.deployment import TrainedPolicy as TrainedPolicy, load_policy as load_policy
+from .experiments.export import export_onnx as export_onnx
+from .experiments.presets import list_presets as list_presets, load_preset as load_preset
+from .experiments.report.build import report as report
+from .experiments.scoring import evaluate as evaluate
+from .experiments.validation import validate as validate
+from .exploration.base import (
+    Exploration as Exploration,
+    ExplorationContext as ExplorationContext,
+    ExplorationParameters as ExplorationParameters,
+)
+from .exploration.boltzmann import BoltzmannParameters as BoltzmannParameters
+from .exploration.ensembles import BootstrappedParameters as BootstrappedParameters, UCBParameters as UCBParameters
+from .exploration.greedy import (
+    EGreedyParameters as EGreedyParameters,
+    GreedyParameters as GreedyParameters,
+    ParameterNoiseParameters as ParameterNoiseParameters,
+)
+from .exploration.noise import (
+    AdditiveNoiseParameters as AdditiveNoiseParameters,
+    OUProcessParameters as OUProcessParameters,
+    TruncatedNormalParameters as TruncatedNormalParameters,
+)
+from .exploration.sampling import (
+    CategoricalParameters as CategoricalParameters,
+    ContinuousEntropyParameters as ContinuousEntropyParameters,
+)
+from .filters.action_ranges import BoxMasking as BoxMasking, LinearBoxToBoxMap as LinearBoxToBoxMap
 from .filters.action_tables import (
-    AttentionDiscretization,
-    BoxDiscretization,
-    FullDiscreteActionSpaceMap,
-    PartialDiscreteActionSpaceMap,
+    AttentionDiscretization as AttentionDiscretization,
+    BoxDiscretization as BoxDiscretization,
+    FullDiscreteActionSpaceMap as FullDiscreteActionSpaceMap,
+    PartialDiscreteActionSpaceMap as PartialDiscreteActionSpaceMap,
 )
 from .filters.base import (
-    ActionFilter,
-    ActionTransform,
-    ObservationFilter,
-    ObservationTransform,
-    RewardFilter,
-    RewardTransform,
+    ActionFilter as ActionFilter,
+    ActionTransform as ActionTransform,
+    ObservationFilter as ObservationFilter,
+    ObservationTransform as ObservationTransform,
+    RewardFilter as RewardFilter,
+    RewardTransform as RewardTransform,
 )
 from .filters.images import (
-    ObservationRescaleSizeByFactorFilter,
-    ObservationRescaleToSizeFilter,
-    ObservationRGBToYFilter,
+    ObservationRescaleSizeByFactorFilter as ObservationRescaleSizeByFactorFilter,
+    ObservationRescaleToSizeFilter as ObservationRescaleToSizeFilter,
+    ObservationRGBToYFilter as ObservationRGBToYFilter,
 )
 from .filters.normalization import (
-    ObservationNormalizationFilter,
-    ReturnNormalizationFilter,
-    RewardEwmaNormalizationFilter,
-    RewardNormalizationFilter,
+    ObservationNormalizationFilter as ObservationNormalizationFilter,
+    ReturnNormalizationFilter as ReturnNormalizationFilter,
+    RewardEwmaNormalizationFilter as RewardEwmaNormalizationFilter,
+    RewardNormalizationFilter as RewardNormalizationFilter,
 )
 from .filters.selection import (
-    ObservationCropFilter,
-    ObservationMoveAxisFilter,
-    ObservationReductionBySubPartsNameFilter,
-    ObservationSqueezeFilter,
+    ObservationCropFilter as ObservationCropFilter,
+    ObservationMoveAxisFilter as ObservationMoveAxisFilter,
+    ObservationReductionBySubPartsNameFilter as ObservationReductionBySubPartsNameFilter,
+    ObservationSqueezeFilter as ObservationSqueezeFilter,
 )
-from .filters.slots import InputFilter, NoInputFilter, NoOutputFilter, OutputFilter
-from .filters.stacking import ObservationStackingFilter
+from .filters.slots import (
+    InputFilter as InputFilter,
+    NoInputFilter as NoInputFilter,
+    NoOutputFilter as NoOutputFilter,
+    OutputFilter as OutputFilter,
+)
+from .filters.stacking import ObservationStackingFilter as ObservationStackingFilter
 from .filters.values import (
-    ObservationClippingFilter,
-    ObservationToUInt8Filter,
-    RewardClippingFilter,
-    RewardRescaleFilter,
+    ObservationClippingFilter as ObservationClippingFilter,
+    ObservationToUInt8Filter as ObservationToUInt8Filter,
+    RewardClippingFilter as RewardClippingFilter,
+    RewardRescaleFilter as RewardRescaleFilter,
 )
-from .functional.atoms import Atoms
-from .functional.batches import Batch
-from .functional.decisions import ActionDistribution, ActionValues, DeterministicAction
-from .heads.acer import ACERPolicyHeadParameters
-from .heads.actor import DDPGActorHeadParameters, SACPolicyHeadParameters
-from .heads.dictionary import DictionaryParameters, DNDQHeadParameters
+from .functional.atoms import Atoms as Atoms
+from .functional.batches import Batch as Batch
+from .functional.decisions import (
+    ActionDistribution as ActionDistribution,
+    ActionValues as ActionValues,
+    DeterministicAction as DeterministicAction,
+)
+from .heads.acer import ACERPolicyHeadParameters as ACERPolicyHeadParameters
+from .heads.actor import (
+    DDPGActorHeadParameters as DDPGActorHeadParameters,
+    SACPolicyHeadParameters as SACPolicyHeadParameters,
+)
+from .heads.dictionary import DictionaryParameters as DictionaryParameters, DNDQHeadParameters as DNDQHeadParameters
 from .heads.distributional import (
-    CategoricalQHeadParameters,
-    QuantileRegressionQHeadParameters,
-    RainbowQHeadParameters,
-    ReturnDistributionParameters,
+    CategoricalQHeadParameters as CategoricalQHeadParameters,
+    QuantileRegressionQHeadParameters as QuantileRegressionQHeadParameters,
+    RainbowQHeadParameters as RainbowQHeadParameters,
+    ReturnDistributionParameters as ReturnDistributionParameters,
 )
-from .heads.measurements import MeasurementsPredictionHeadParameters
-from .heads.naf import NAFHeadParameters
-from .heads.policy import PolicyHead, PolicyHeadParameters, StochasticHeadParameters
-from .heads.ppo import PPOHead, PPOHeadParameters, TrustRegionPPOHead, TrustRegionPPOHeadParameters
+from .heads.measurements import MeasurementsPredictionHeadParameters as MeasurementsPredictionHeadParameters
+from .heads.naf import NAFHeadParameters as NAFHeadParameters
+from .heads.policy import (
+    PolicyHead as PolicyHead,
+    PolicyHeadParameters as PolicyHeadParameters,
+    StochasticHeadParameters as StochasticHeadParameters,
+)
+from .heads.ppo import (
+    PPOHead as PPOHead,
+    PPOHeadParameters as PPOHeadParameters,
+    TrustRegionPPOHead as TrustRegionPPOHead,
+    TrustRegionPPOHeadParameters as TrustRegionPPOHeadParameters,
+)
 from .heads.value import (
-    DDPGVHeadParameters,
-    DuelingQHeadParameters,
-    PPOVHeadParameters,
-    QHeadParameters,
-    SACQHeadParameters,
-    TD3VHeadParameters,
-    ValueHead,
-    ValueHeadParameters,
-    VHeadParameters,
+    DDPGVHeadParameters as DDPGVHeadParameters,
+    DuelingQHeadParameters as DuelingQHeadParameters,
+    PPOVHeadParameters as PPOVHeadParameters,
+    QHeadParameters as QHeadParameters,
+    SACQHeadParameters as SACQHeadParameters,
+    TD3VHeadParameters as TD3VHeadParameters,
+    ValueHead as ValueHead,
+    ValueHeadParameters as ValueHeadParameters,
+    VHeadParameters as VHeadParameters,
 )
-from .memories.episodic import EpisodicExperienceReplayParameters
-from .memories.goals import DistanceMetric, GoalsSpace, GoalToRewardConversion, InverseDistanceFromGoal, ReachingGoal
-from .memories.hindsight import EpisodicHindsightExperienceReplayParameters, HindsightGoalSelectionMethod
-from .memories.prioritized import PrioritizedExperienceReplayParameters
-from .memories.replay import ExperienceReplayParameters, MemoryGranularity
-from .networks.embedders import EmbedderScheme, InputEmbedderParameters
-from .networks.head import Head, HeadContext, HeadParameters
-from .networks.layers import BatchnormActivationDropout, Conv2d, Dense, Flatten, Layer, NoisyNetDense
+from .memories.episodic import EpisodicExperienceReplayParameters as EpisodicExperienceReplayParameters
+from .memories.goals import (
+    DistanceMetric as DistanceMetric,
+    GoalsSpace as GoalsSpace,
+    GoalToRewardConversion as GoalToRewardConversion,
+    InverseDistanceFromGoal as InverseDistanceFromGoal,
+    ReachingGoal as ReachingGoal,
+)
+from .memories.hindsight import (
+    EpisodicHindsightExperienceReplayParameters as EpisodicHindsightExperienceReplayParameters,
+    HindsightGoalSelectionMethod as HindsightGoalSelectionMethod,
+)
+from .memories.prioritized import PrioritizedExperienceReplayParameters as PrioritizedExperienceReplayParameters
+from .memories.replay import (
+    ExperienceReplayParameters as ExperienceReplayParameters,
+    MemoryGranularity as MemoryGranularity,
+)
+from .networks.embedders import EmbedderScheme as EmbedderScheme, InputEmbedderParameters as InputEmbedderParameters
+from .networks.head import Head as Head, HeadContext as HeadContext, HeadParameters as HeadParameters
+from .networks.layers import (
+    BatchnormActivationDropout as BatchnormActivationDropout,
+    Conv2d as Conv2d,
+    Dense as Dense,
+    Flatten as Flatten,
+    Layer as Layer,
+    NoisyNetDense as NoisyNetDense,
+)
 from .networks.middlewares import (
-    FCMiddlewareParameters,
-    LSTMMiddlewareParameters,
-    Middleware,
-    MiddlewareParameters,
-    MiddlewareScheme,
-    RecurrentMiddleware,
-    RecurrentMiddlewareParameters,
+    FCMiddlewareParameters as FCMiddlewareParameters,
+    LSTMMiddlewareParameters as LSTMMiddlewareParameters,
+    Middleware as Middleware,
+    MiddlewareParameters as MiddlewareParameters,
+    MiddlewareScheme as MiddlewareScheme,
+    RecurrentMiddleware as RecurrentMiddleware,
+    RecurrentMiddlewareParameters as RecurrentMiddlewareParameters,
 )
-from .networks.network import NetworkParameters
-from .networks.optimizers import GradientClippingMethod
-from .networks.towers import EmbeddingMergerType
-from .parameters import Parameters
-from .projections.base import Projection, ProjectionParameters
-from .projections.entropy import EntropyProjectionParameters
-from .projections.frobenius import FrobeniusProjectionParameters
-from .projections.kl import KLProjectionParameters
-from .projections.wasserstein import WassersteinProjectionParameters
-from .schedules import ConstantSchedule, ExponentialSchedule, LinearSchedule, PieceWiseSchedule, Schedule, Scheduled
-from .spaces import ActionSpace, Leaf
-from .training.callbacks import Callback
-from .training.graph_manager import BasicRLGraphManager
+from .networks.network import NetworkParameters as NetworkParameters
+from .networks.optimizers import GradientClippingMethod as GradientClippingMethod
+from .networks.towers import EmbeddingMergerType as EmbeddingMergerType
+from .parameters import Parameters as Parameters
+from .projections.base import Projection as Projection, ProjectionParameters as ProjectionParameters
+from .projections.entropy import EntropyProjectionParameters as EntropyProjectionParameters
+from .projections.frobenius import FrobeniusProjectionParameters as FrobeniusProjectionParameters
+from .projections.kl import KLProjectionParameters as KLProjectionParameters
+from .projections.wasserstein import WassersteinProjectionParameters as WassersteinProjectionParameters
+from .schedules import (
+    ConstantSchedule as ConstantSchedule,
+    ExponentialSchedule as ExponentialSchedule,
+    LinearSchedule as LinearSchedule,
+    PieceWiseSchedule as PieceWiseSchedule,
+    Schedule as Schedule,
+    Scheduled as Scheduled,
+)
+from .spaces import ActionSpace as ActionSpace, Leaf as Leaf
+from .training.callbacks import Callback as Callback
+from .training.graph_manager import BasicRLGraphManager as BasicRLGraphManager
 from .training.settings import (
-    CheckpointParameters,
-    PresetValidationParameters,
-    ScheduleParameters,
-    SimpleSchedule,
-    VisualizationParameters,
+    CheckpointParameters as CheckpointParameters,
+    PresetValidationParameters as PresetValidationParameters,
+    ScheduleParameters as ScheduleParameters,
+    SimpleSchedule as SimpleSchedule,
+    VisualizationParameters as VisualizationParameters,
 )
-from .units import EnvironmentEpisodes, EnvironmentSteps, TrainingSteps
+from .units import (
+    EnvironmentEpisodes as EnvironmentEpisodes,
+    EnvironmentSteps as EnvironmentSteps,
+    TrainingSteps as TrainingSteps,
+)

@@ -109,12 +109,12 @@ class Agent(nn.Module):
         self.columns: dict[str, Leaf] = {}
         """What `notes` returns, for the memory to keep beside each action."""
         self.claimed: list[Branch] = []
-        self.recurrent_towers: list[Any] = []
+        towers: list[Any] = [tower for network in self.networks.values() for tower in network.towers]
+        self.recurrent_towers = [tower for tower in towers if tower.state_size]
         self.state_size = 0
-        for tower in (tower for network in self.networks.values() for tower in network.towers if tower.state_size):
-            tower.state_start = self.state_size  # type: ignore[assignment]
-            self.state_size += tower.state_size  # type: ignore[assignment]
-            self.recurrent_towers.append(tower)
+        for tower in self.recurrent_towers:
+            tower.state_start = self.state_size
+            self.state_size += tower.state_size
         self.batch_size, self.sequence_length = batch_layout(params.network_wrappers, self.supports_recurrence)
         name_branches(self.networks)
 

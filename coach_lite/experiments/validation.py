@@ -66,7 +66,7 @@ def validate(manager: BasicRLGraphManager, seed: int = 0, **launch: Any) -> Verd
     judge = _Judge(marks.min_reward_threshold, marks.max_episodes_to_achieve_reward)
     callbacks = [*launch.pop("callbacks", ()), judge]
     with tempfile.TemporaryDirectory() as folder:
-        result = manager.improve(folder, seed, callbacks=callbacks, **{"quiet": True} | launch)
+        result = manager.improve(folder, seed, callbacks=callbacks, quiet=launch.pop("quiet", True), **launch)
     return Verdict(
         judge.passed, judge.threshold, judge.best_mean, *(result[k] for k in ("steps", "episodes", "seconds"))
     )

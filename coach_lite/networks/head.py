@@ -1,7 +1,7 @@
 """The base of every head. A direct subclass is an auxiliary task, which trains beside any agent."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -60,9 +60,15 @@ class Head(nn.Module):
     """False for the kinds of head that only an agent can train."""
     uses_huber = False
     """Whether it reads `context.huber`."""
+    only_for: Literal["one Discrete action", "continuous actions"] | None = None
+    """The action space that it needs, if it does not take them all."""
 
     def __init__(self, params: HeadParameters, context: HeadContext) -> None:
         super().__init__()
+        fits = context.actions.is_box if self.only_for == "continuous actions" else context.actions.is_discrete
+        if self.only_for and not fits:
+            problem = f"{type(params).__name__} needs {self.only_for}, but the actions are {context.actions}."
+            raise params.error("", f"{problem} Use a head that suits them.")
         self.params, self.context = params, context
         self.summary: list[str] = []
 

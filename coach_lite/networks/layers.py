@@ -1,6 +1,7 @@
 """The layers that a scheme can list."""
 
 import math
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 import torch
@@ -15,7 +16,7 @@ Activation = Literal["relu", "tanh", "sigmoid", "elu", "selu", "leaky_relu", "si
 Initializer = Literal["xavier", "normalized_columns", "orthogonal"]
 DropoutRate = Annotated[float, Field(ge=0, lt=1)]
 
-_ACTIVATIONS = {
+_ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "relu": nn.ReLU,
     "tanh": nn.Tanh,
     "sigmoid": nn.Sigmoid,
@@ -31,7 +32,7 @@ def initialize(layer: nn.Linear | nn.Conv2d, initializer: Initializer, gain: flo
         if initializer == "xavier":
             nn.init.xavier_uniform_(layer.weight, gain)
         elif initializer == "orthogonal":
-            nn.init.orthogonal_(layer.weight, gain)  # type: ignore[arg-type]
+            nn.init.orthogonal_(layer.weight, gain)
         else:
             rows = layer.weight.normal_().flatten(1)
             rows.mul_(gain / rows.norm(dim=1, keepdim=True))

@@ -63,7 +63,8 @@ class Learner(nn.Module):
 
     @torch.enable_grad()
     def _update(self, objectives: Sequence[Objective], totals: DeviceTotals) -> None:
-        batch, metrics = self.agent.sample(self.memory), {}
+        batch = self.agent.sample(self.memory)
+        metrics: dict[str, Tensor] = {}
         for objective in objectives:
             losses = self.losses(objective, batch)
             means = {f"loss/{name}": _weighted_mean(name, rows, batch) for name, rows in losses.terms.items()}

@@ -47,7 +47,7 @@ def _with_value(holder: Any, keys: list[str], value: Any, path: str) -> Any:
     """`holder` with the value at `keys` replaced. Each parameter object on the way validates its new field."""
     if not keys:
         is_count = isinstance(value, int | float) and not isinstance(value, bool)
-        return type(holder)(num_steps=value) if isinstance(holder, Duration) and is_count else value  # type: ignore[arg-type]
+        return type(holder)(num_steps=value) if isinstance(holder, Duration) and is_count else value
     if isinstance(holder, Parameters):
         if keys[0] not in type(holder).model_fields:
             raise holder.no_such_setting(keys[0])

@@ -41,7 +41,7 @@ class ProgressDisplay(Notices):
         if self.console.is_terminal:
             columns = BarColumn(None), TaskProgressColumn(), TextColumn("{task.description}", markup=False)
             self.bar = Progress(*columns, console=self.console, auto_refresh=False)
-            self.task = self.bar.add_task("starting", total=1, completed=self.began[1])
+            self.task = self.bar.add_task("starting", total=1)
             self.bar.start()
 
     def on_metrics(self, row: Row) -> None:
