@@ -22,7 +22,7 @@ class PolicyGradientAlgorithmParameters(PolicyAlgorithmParameters):
     apply_gradients_every_x_episodes: Count = 5
     """The episodes that end between updates, over all environments."""
     num_steps_between_gradient_updates: Count = 20_000
-    """The most steps that one environment may take before they are learned from. Room for them is set aside."""
+    """The steps of each environment that are kept until the next update. No episode may be longer."""
 
 
 class PolicyGradientsAgentParameters(AgentParameters):
@@ -90,7 +90,7 @@ class PolicyGradientsAgent(PolicyAgent):
             return {}
         if len((filters := memory.context.pre_network).chains):  # only now, so that learning saw what acting did
             filters.update(memory.stored(self.episodes.time[None], self.episodes.env))
-        return {"share_of_steps_used": memory.weight.count_nonzero() / len(self.episodes.time)}
+        return {"share_of_steps_used": memory.weight.count_nonzero() / self.episodes.steps_ended}
 
 
 def _episode_means(values: Tensor, episode: Tensor) -> Tensor:

@@ -34,6 +34,7 @@ class ACERPolicyHeadParameters(HeadParameters):
 
 class ACERPolicyHead(Head):
     auxiliary = False
+    only_for = "one Discrete action"
 
     def __init__(self, params: ACERPolicyHeadParameters, context: HeadContext) -> None:
         super().__init__(params, context)

@@ -22,6 +22,7 @@ class DDPGActorHeadParameters(HeadParameters):
 
 class DDPGActorHead(Head):
     auxiliary = False
+    only_for = "continuous actions"
 
     def __init__(self, params: DDPGActorHeadParameters, context: HeadContext) -> None:
         super().__init__(params, context)
@@ -56,6 +57,7 @@ class SACPolicyHeadParameters(HeadParameters):
 
 class SACPolicyHead(Head):
     auxiliary = False
+    only_for = "continuous actions"
 
     def __init__(self, params: SACPolicyHeadParameters, context: HeadContext) -> None:
         super().__init__(params, context)

@@ -27,6 +27,7 @@ class MeasurementsPredictionHeadParameters(HeadParameters):
 
 class MeasurementsPredictionHead(Head):
     auxiliary = False
+    only_for = "one Discrete action"
     uses_huber = True
 
     def __init__(self, params: MeasurementsPredictionHeadParameters, context: HeadContext) -> None:

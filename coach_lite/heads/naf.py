@@ -34,6 +34,7 @@ class NAFHeadParameters(HeadParameters):
 
 class NAFHead(Head):
     auxiliary = False
+    only_for = "continuous actions"
     uses_huber = True
     entry: Tensor
 

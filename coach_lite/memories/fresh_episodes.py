@@ -22,6 +22,8 @@ class Episodes(NamedTuple):
     episode: Tensor
     """Numbers the episodes from 0."""
     future_return: Tensor
+    steps_ended: Tensor
+    """The number of their steps, and of those of any episodes that were overwritten."""
 
 
 class FreshEpisodes(Memory):
@@ -37,24 +39,28 @@ class FreshEpisodes(Memory):
         self.weight, self.advantage = (torch.zeros(shape, device=context.device) for _ in range(2))
 
     def take(self) -> Episodes | None:
-        """The episodes that have ended since the last call, if any have."""
+        """The episodes that have ended since the last call, if any have, less those that are partly overwritten."""
         running_since = self.now - self.columns["age"][self.slot(self.now, self.envs)]
         if torch.equal(running_since, self.taken):
             return None
-        start, end = int(self.taken.min()), int(running_since.max())
-        if start < self.oldest():
+        kept_from = self.taken.maximum(self.oldest())
+        time = torch.arange(int(kept_from.min()), int(self.now), device=self.now.device)[:, None]
+        slot = self.slot(time, self.envs)
+        age = self.columns["age"][slot].long()
+        if age.max() >= self.capacity:
             raise RunError(
-                f"an environment took {int(self.now) - start:,} steps before its episodes could be learned from, but"
-                f" only {self.capacity:,} are kept. Raise num_steps_between_gradient_updates, or shorten the episodes."
+                f"an episode has outgrown the {self.capacity:,} steps that are kept, so its return is lost."
+                " Raise num_steps_between_gradient_updates, or give the task a shorter time limit."
             )
-        time = torch.arange(start, end, device=self.now.device)[:, None]
-        slot, fresh = self.slot(time, self.envs), (self.taken <= time) & (time < running_since)
+        fresh, ended = (kept_from <= time - age) & (time < running_since), (running_since - self.taken).sum()
         reward = self.context.pre_network.reward(self.columns["reward"][slot].flatten()).view_as(slot)
         returns = discounted_sums(reward, self.context.discount() * ~self.columns["done"][slot])
         self.taken.copy_(running_since)
         env, step = fresh.T.nonzero().unbind(1)  # in this order, each episode's steps lie together
-        age = self.columns["age"][slot[step, env]].long()
-        return Episodes(start + step, env, age, (age == 0).cumsum(0) - 1, returns[step, env])
+        age = age[step, env]
+        return (
+            Episodes(time[step, 0], env, age, (age == 0).cumsum(0) - 1, returns[step, env], ended) if len(age) else None
+        )
 
     def select(self, episodes: Episodes, advantage: Tensor) -> None:
         """Make the next batch of these steps: all with weightless padding, or a random choice if they do not fit."""
