@@ -1,11 +1,10 @@
 import pytest
 import torch
-from harness import manager, weights
+from harness import manager, trained, weights
 from policy_tasks import CARDS, Aim, close, predict, run, small
 
 import coach_lite as cl
 from coach_lite.heads.ppo import TrustRegionPPOHead
-from coach_lite.training.trainer import Trainer
 
 PROJECTIONS = [cl.KLProjectionParameters, cl.WassersteinProjectionParameters, cl.FrobeniusProjectionParameters]
 
@@ -105,17 +104,9 @@ def test_a_projection_for_gaussians_refuses_choices(actions):
 def test_compiled_and_eager_updates_agree_on_a_full_covariance():
     agent = agent_with(cl.KLProjectionParameters(mean_bound=1e-3), full_covariance=True, state_dependent_std=True)
     agent.network_wrappers["main"].learning_rate = 3e-3
-    graph_manager, notices, results = manager(agent, Aim, steps=96, num_envs=4), [], []
-    for compiled in (False, True):
-        with Trainer(graph_manager.revalidated(), threads=1) as trainer:
-            acting, start = dict(trainer.actor.steps), weights(trainer)
-            if compiled:
-                trainer.compile(notices.append)
-            trainer.actor.steps.update(acting)  # compiled code draws other random numbers
-            trainer.begin()
-            while not trainer.finished:
-                trainer.step()
-        results.append(weights(trainer))
+    graph_manager, notices = manager(agent, Aim, steps=96, num_envs=4), []
+    eager, compiled = (trained(graph_manager, compiled=fast, say=notices.append) for fast in (False, True))
     assert not [notice for notice in notices if "eagerly" in notice]
-    assert trainer.metrics()["cov_bound_use/raw"] > 1 and (results[0] - start).abs().max() > 0.01
-    close(*results, 2e-4)
+    assert compiled.metrics()["cov_bound_use/raw"] > 1
+    assert (weights(eager) - weights(run(agent, Aim, steps=0))).abs().max() > 0.01
+    close(weights(compiled), weights(eager), 2e-4)
