@@ -1,0 +1,136 @@
+"""Keeps a number of cores busy with jobs, and stops them in good order."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from filelock import FileLock, Timeout
+
+from ...environments.dividing import usable_cores
+from ...errors import InputError, RunError
+from ...training.run_directory import RUN
+from ...training.signals import DeferredSignals
+from .forking import ForkServer
+from .jobs import Job
+from .training import train
+
+Item = TypeVar("Item")
+_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+
+
+class Pool(ExitStack):
+    def __init__(self, cores: int | None, ray: str | None) -> None:
+        super().__init__()
+        if cores is not None and cores < 1:
+            raise InputError(f"the number of cores must be at least 1, but got {cores}.")
+        if cores and not ray and cores > usable_cores():
+            raise InputError(f"{cores} cores are more than the {usable_cores()} that this process may use. Give fewer.")
+        self.stopping = False
+        self.size = self.local_size = (
+            min(cores or allowed_cores(), allowed_cores()) if ray else cores or allowed_cores()
+        )
+        self._thread = threading.local()
+        self._cluster = None
+        with ExitStack() as stack:
+            self._server = stack.enter_context(closing(ForkServer()))
+            if ray:
+                from .cluster import Cluster
+
+                self._cluster = stack.enter_context(Cluster(ray))
+                self.size = cores or self._cluster.cores
+            self.push(stack.pop_all())
+
+    def ask(self, function: Callable[..., None], *arguments: Any) -> list[Any]:
+        """All that a function emits, in a process on this machine."""
+        return list(self._server.call(function, *arguments))
+
+    def train(self, job: Job) -> "closing[Generator[Any, None, None]]":
+        """The job's events, for use within `each`. Leaving the block ends the run at once."""
+        if self.stopping:
+            raise RunError("it was stopped.")
+        return closing(self._cluster.train(job) if self._cluster else self._server.call(train, job, self._thread.core))
+
+    def each(self, work: Callable[[Item], None], items: Iterable[Item], count: int, local: bool = False) -> None:
+        """Call `work` on the `count` items, from one thread for each core. Only one thread at a time draws an item."""
+        remaining, lock = iter(items), threading.Lock()
+
+        def serve(core: int | None) -> None:
+            self._thread.core = core
+            while not self.stopping:
+                with lock:
+                    item = next(remaining, None)
+                if item is None:
+                    return
+                work(item)
+
+        cores = _cores_to_pin(min(self.local_size if local else self.size, count))
+        with ThreadPoolExecutor(max(len(cores), 1)) as threads, DeferredSignals() as signals:
+            running = {threads.submit(serve, core) for core in cores}
+            try:
+                while running:
+                    done, running = wait(running, 0.2, FIRST_EXCEPTION)
+                    if signals.received and not self.stopping:
+                        self._stop(signal.SIGTERM)
+                    if not signals.received:
+                        for future in done:
+                            future.result()
+            except BaseException:
+                self._stop(signal.SIGKILL)
+                raise
+        if signals.received:
+            raise RunError("stopped. Repeat the command to continue.")
+
+    def _stop(self, number: signal.Signals) -> None:
+        self.stopping = True
+        self._server.signal_all(number)
+        if self._cluster:
+            self._cluster.cancel_all()
+
+
+def allowed_cores() -> int:
+    """A container sees all of its host's cores, but may have the time of only a few."""
+    with suppress(OSError, ValueError):
+        quota, period = map(int, _QUOTA.read_text().split())
+        return max(1, min(usable_cores(), quota // period))
+    return usable_cores()
+
+
+def _cores_to_pin(count: int) -> list[int | None]:
+    """Runs are pinned only if they fill the machine. Two small sweeps would otherwise take the same cores."""
+    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    return [*cores] if count == len(cores) else [None] * count
+
+
+def check_folder(out: Path) -> None:
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file. Name a folder.")
+    if (out / RUN).exists():
+        raise InputError(f"{out} is a single run. Name a folder for many.")
+
+
+@contextmanager
+def holding(out: Path) -> Iterator[None]:
+    """Keep a second sweep or study out of the folder."""
+    lock = FileLock(out / ".sweep.lock", blocking=False)
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"another process is using {out}. Wait for it, or choose another folder.") from None
+    except OSError as error:
+        raise InputError(f"cannot write to {out}: {error.strerror}. Choose another folder.") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def seed_range(first: int, count: int) -> range:
+    if first < 0 or count < 1:
+        raise InputError(f"seeds start at 0 or later, and at least 1 is needed, but got {count} from {first}.")
+    return range(first, first + count)
