@@ -35,7 +35,8 @@ class Leaf:
     @classmethod
     def box(cls, shape: Iterable[int], dtype: Any = np.float32, low: Any = -np.inf, high: Any = np.inf) -> "Leaf":
         shape = tuple(map(int, shape))
-        return cls(shape, np.dtype(dtype), *(np.broadcast_to(np.asarray(x, np.float64), shape) for x in (low, high)))
+        low, high = (np.broadcast_to(np.asarray(bound, np.float64), shape) for bound in (low, high))
+        return cls(shape, np.dtype(dtype), low, high)
 
     @property
     def size(self) -> int:
@@ -71,6 +72,8 @@ def _routes(space: Any, route: tuple[str | int, ...] = ()) -> Iterator[tuple[tup
 
 
 def _leaf(space: Any, route: tuple[str | int, ...]) -> Leaf | None:
+    low: Any
+    high: Any
     if isinstance(space, gym_spaces.Box):
         low, high = space.low, space.high
     elif isinstance(space, gym_spaces.Discrete):
@@ -92,7 +95,11 @@ def covers(name: str, key: str) -> bool:
 
 def flatten_space(space: Any, root: str, ignored: Collection[str] = ()) -> dict[str, Leaf]:
     """The leaves of a space by dotted key, in a fixed order. A space that is not nested has the key `root`."""
-    found = {".".join(map(str, route)) or root: (route, item) for route, item in _routes(space)}
+    found: dict[str, Any] = {}
+    for route, item in _routes(space):
+        if (key := ".".join(map(str, route)) or root) in found:
+            raise InputError(f"two parts of the {root} have the dotted key {key!r}. Rename one.")
+        found[key] = route, item
     for name in ignored:
         if not any(covers(name, key) for key in found):
             raise InputError(f"the ignored {root} {name!r} does not exist. {suggest(name, found)}")

@@ -188,8 +188,9 @@ def _check_goals(params: EpisodicHindsightExperienceReplayParameters, context: M
             problem = f"needs an array under the observation key {key!r}. {suggest(key, leaves)}"
             space = params.goals_space if key == achieved else None
             raise space.error("goal_name", problem) if space else params.error("", problem)
-    if leaves[achieved].shape != leaves[DESIRED].shape or achieved == DESIRED:
-        raise params.error("", f"{achieved!r} must be another key than {DESIRED!r}, with the same shape.")
+    source, goal = leaves[achieved], leaves[DESIRED]
+    if achieved == DESIRED or source.shape != goal.shape or not np.can_cast(source.dtype, goal.dtype, "same_kind"):
+        raise params.error("", f"{achieved!r} must be another key than {DESIRED!r}, with its shape and kind of dtype.")
     for chain in context.input_filter.chains if context.input_filter else ():
         if chain.key in (achieved, DESIRED) and len(chain):
             problem = f"scores goals as the environment gave them, but input_filter changes {chain.key!r}."

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from ..environments.base import Environments, Episode
+from ..errors import InputError
 from ..exploration.base import uniform_actions
-from ..functional.batches import STATE, Observation
+from ..functional.batches import RESTART, STATE, Observation
 from ..memories.base import Memory, MemoryContext
 from ..networks.network import Pass
 from ..spaces import MASK, Leaf
@@ -19,6 +20,8 @@ from .staging import Staging
 
 def make_memory(policy: Policy, environments: Environments | None) -> Memory:
     agent, leaves = policy.agent, dict(policy.input_filter.leaves)
+    if taken := leaves.keys() & {STATE, RESTART}:
+        raise InputError(f"the observation key {min(taken)!r} is reserved for recurrent networks. Rename it.")
     if policy.spaces.masked:
         leaves[MASK] = Leaf.box([sum(agent.context.actions.choices)], np.bool_)
     if agent.state_size:

@@ -127,6 +127,19 @@ def test_an_unsupported_space_is_refused_before_anything_is_written(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        ({"a.b": spaces.Discrete(2), "a": spaces.Dict(b=spaces.Discrete(3))}, "two parts of the observation"),
+        ({"recurrent_state": spaces.Discrete(2)}, "reserved"),
+    ],
+)
+def test_keys_that_would_collide_are_refused(parts, message):
+    env_params = stepped("in_process", Sampled, {"observations": spaces.Dict(parts), "actions": spaces.Discrete(2)})
+    with pytest.raises(cl.InputError, match=message):
+        Trainer(run_of(small(cl.DQNAgentParameters), env_params))
+
+
 class Noted(Counter):
     observation_space = spaces.Dict(count=Counter.observation_space, note=spaces.Text(5))
 

@@ -180,7 +180,7 @@ def test_a_reward_function_for_single_goals_is_not_trusted_with_a_square_batch()
 
 
 def test_agents_that_need_returns_refuse_it():
-    with pytest.raises(cl.InputError, match="memory: .*return"):
+    with pytest.raises(cl.InputError, match=r"memory: .*return"):
         played(learner(kind=cl.MixedMonteCarloAgentParameters), stepped("in_process", Walk), 8, heatup=12)
 
 

@@ -139,6 +139,21 @@ def test_a_record_that_lost_its_final_observation_has_no_weight(monkeypatch):
     assert not batch.weight[~right].any()
 
 
+def test_its_contents_bring_it_back(monkeypatch):
+    monkeypatch.setattr(frames, "_CHEAP_BYTES", 0)
+    memory, copy = (make_memory(2, 2, 2, torch.device("cpu")) for _ in range(2))
+    *_, _ = fill(memory, random.Random(0), 40)
+    saved = dict(memory.contents())
+    for name, tensor in copy.contents():
+        tensor.copy_(saved[name])
+    batches = []
+    for each in memory, copy:
+        each.cut(torch.tensor([True, False, False]), {"frame": torch.ones(ENVS), STATE: torch.ones(ENVS, 1)})
+        torch.manual_seed(0)
+        batches.append(vars(each.sample()))
+    torch.testing.assert_close(*batches, rtol=0, atol=0)
+
+
 def test_a_container_limit_counts(monkeypatch, tmp_path):
     monkeypatch.setattr(frames, "_CONTAINER_LIMIT", tmp_path / "memory.max")
     (tmp_path / "memory.max").write_text("max\n")

@@ -6,11 +6,12 @@ import torch
 from environments.scripted import Masked, stepped
 from gymnasium import spaces
 from harness import trained, weights
-from worlds.playing import evaluated, filtered, history, played, run_of, small
+from worlds.playing import begun, evaluated, filtered, history, played, run_of, small
 from worlds.small_worlds import Everything, Mirror, Sampled
 
 import coach_lite as cl
 from coach_lite.compiler.steps import record_faithfully
+from coach_lite.functional.batches import STATE
 from coach_lite.networks.network import Pass
 
 DQN, PPO = cl.DQNAgentParameters, cl.ClippedPPOAgentParameters
@@ -102,6 +103,19 @@ def everything(kind):
         agent.algorithm.n_step = 2
         agent.memory = cl.EpisodicHindsightExperienceReplayParameters(max_size=("Transitions", 100))
     return agent
+
+
+def test_evaluation_sees_the_stacks_and_states_that_training_sees():
+    with begun(run_of(everything(PPO), stepped("in_process", Everything), 99)) as trainer:
+        policy, staging, state = trainer.policy, trainer.actor.staging, trainer.policy.initial_state(2)
+        for _ in range(7):
+            seen = trainer.memory.current()
+            _, state = policy(staging.observation, state)
+            trainer.step()
+            assert torch.equal(state["frames/camera"], seen["camera"])
+            torch.testing.assert_close(state[STATE], trainer.actor.next_state)
+            for rows in state.values():
+                rows[staging.terminated | staging.truncated] = 0
 
 
 def test_everything_at_once_can_be_traced():
