@@ -5,14 +5,14 @@ import coach_lite as cl
 agent = cl.DQNAgentParameters()
 agent.algorithm.n_step = 5
 agent.algorithm.num_consecutive_playing_steps = cl.EnvironmentSteps(2)
-agent.algorithm.num_steps_between_copying_online_weights_to_target = cl.EnvironmentSteps(400)
-agent.exploration = cl.BoltzmannParameters(temperature_schedule=cl.LinearSchedule(1, 0.2), evaluation_temperature=0)
+agent.algorithm.num_steps_between_copying_online_weights_to_target = cl.EnvironmentSteps(100)
+agent.exploration = cl.BoltzmannParameters(temperature_schedule=cl.LinearSchedule(5, 1), evaluation_temperature=0)
 agent.memory.max_size = (cl.MemoryGranularity.Transitions, 100_000)
 
 network = agent.network_wrappers["main"]
 network.input_embedders_parameters["observation"].scheme = [cl.Dense(64)]
 network.middleware_parameters.scheme = [cl.Dense(64)]
-network.learning_rate = cl.LinearSchedule(1e-3, 0)
+network.learning_rate = cl.LinearSchedule(3e-3, 0)
 network.replace_mse_with_huber_loss = False
 network.batch_size = 64
 
@@ -22,7 +22,7 @@ graph_manager = cl.BasicRLGraphManager(
     schedule_params=cl.ScheduleParameters(
         heatup_steps=cl.EnvironmentSteps(1000),
         improve_steps=cl.EnvironmentSteps(100_000),
-        steps_between_evaluation_periods=cl.EnvironmentSteps(4000),
+        steps_between_evaluation_periods=cl.EnvironmentSteps(2000),
     ),
     preset_validation_params=cl.PresetValidationParameters(test=True, min_reward_threshold=475),
 )

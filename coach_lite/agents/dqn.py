@@ -4,6 +4,7 @@ from ..exploration.base import ExplorationParameters
 from ..exploration.ensembles import BootstrappedParameters
 from ..exploration.greedy import EGreedyParameters, ParameterNoiseParameters
 from ..heads.distributional import (
+    AtomCount,
     CategoricalQHeadParameters,
     QuantileRegressionQHeadParameters,
     RainbowQHeadParameters,
@@ -13,7 +14,6 @@ from ..memories.prioritized import PrioritizedExperienceReplayParameters
 from ..memories.replay import ExperienceReplayParameters
 from ..networks.middlewares import FCMiddlewareParameters, MiddlewareScheme
 from ..networks.network import NetworkParameters
-from ..parameters import Count
 from ..schedules import LinearSchedule
 from ..units import EnvironmentEpisodes, EnvironmentSteps
 from .off_policy import OffPolicyAgent, OffPolicyAgentParameters, ReplayAlgorithmParameters
@@ -64,7 +64,7 @@ class CategoricalDQNAgentParameters(DQNAgentParameters):
 
 
 class QuantileRegressionDQNAlgorithmParameters(DQNAlgorithmParameters):
-    atoms: Count = 200
+    atoms: AtomCount = 200
 
 
 class QuantileRegressionDQNAgentParameters(DQNAgentParameters):

@@ -41,8 +41,7 @@ class MixedMonteCarloAgent(DQNAgent):
     def sample(self, memory: EpisodicExperienceReplay) -> Batch:
         batch = memory.sample()
         if not self.mixing_rate.always_zero:
-            batch.extras[TO_EPISODE_END] = whole = memory.to_episode_end(batch)
-            batch.weight = whole.weight
+            batch.extras[TO_EPISODE_END] = memory.to_episode_end(batch)
         return batch
 
     def backups(self, batch: Batch) -> list[Atoms]:

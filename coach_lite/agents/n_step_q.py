@@ -8,14 +8,12 @@ from ..functional.batches import Batch
 from ..heads.value import QHeadParameters
 from ..memories.rollout import Rollout
 from ..networks.network import NetworkParameters
-from ..units import EnvironmentSteps
 from .base import AgentParameters
-from .on_policy import RolloutAgent, RolloutAlgorithmParameters
+from .on_policy import RolloutAgent, SegmentAlgorithmParameters
 from .q_learning import QLearningAgent, QLearningParameters
 
 
-class NStepQAlgorithmParameters(QLearningParameters, RolloutAlgorithmParameters):
-    num_consecutive_playing_steps: EnvironmentSteps = EnvironmentSteps(num_steps=5)
+class NStepQAlgorithmParameters(QLearningParameters, SegmentAlgorithmParameters):
     targets_horizon: Literal["N-Step", "1-Step"] = "N-Step"
     """Whether a target adds up the rewards to the end of the rollout before it bootstraps, or only one."""
 
@@ -36,11 +34,8 @@ class NStepQAgent(QLearningAgent, RolloutAgent):
     def annotate(self, rollout: Batch) -> dict[str, Any]:
         return {}
 
-    def begin_round(self, memory: Rollout) -> None:
-        memory.shuffle()
-
     def sample(self, memory: Rollout) -> Batch:
-        batch = memory.sample()
+        batch = super().sample(memory)
         if self.params.algorithm.targets_horizon == "1-Step":
             return batch
         time = batch.time.view(self.sequence_length, -1)

@@ -17,7 +17,9 @@ def _ramp(start: float, end: float, steps: int) -> LinearSchedule:
     return LinearSchedule(initial_value=start, final_value=end, decay_steps=steps)
 
 
-class EnsembleExplorationParameters(EGreedyParameters):
+class _EnsembleParameters(EGreedyParameters):
+    elsewhere = {"architecture_num_q_heads": "The ensemble's size is the value head's num_output_head_copies."}
+
     bootstrapped_data_sharing_probability: Annotated[float, Field(gt=0, le=1)] = 1.0
     """The chance that a member learns from a transition, drawn once when the transition is stored."""
 
@@ -25,7 +27,7 @@ class EnsembleExplorationParameters(EGreedyParameters):
 class EnsembleExploration(EGreedy):
     accepts = (ActionValues,)  # type: ignore[assignment]
 
-    def __init__(self, params: EnsembleExplorationParameters, context: ExplorationContext) -> None:
+    def __init__(self, params: _EnsembleParameters, context: ExplorationContext) -> None:
         if context.members < 2:
             raise params.error("", "needs an ensemble of action values. Set the value head's num_output_head_copies.")
         super().__init__(params, context)
@@ -37,7 +39,7 @@ class EnsembleExploration(EGreedy):
         return torch.rand(rows, self.context.members, device=self.sharing.tensor.device) < self.sharing()
 
 
-class BootstrappedParameters(EnsembleExplorationParameters):
+class BootstrappedParameters(_EnsembleParameters):
     """Follows one random member for a whole episode (Osband et al., 2016). Evaluation takes the majority's vote."""
 
     path = "Bootstrapped"
@@ -66,7 +68,7 @@ class Bootstrapped(EnsembleExploration):
         self.leader.copy_(torch.where(ended, torch.randint_like(self.leader, self.context.members), self.leader))
 
 
-class UCBParameters(EnsembleExplorationParameters):
+class UCBParameters(_EnsembleParameters):
     """Takes the action with the highest mean plus `lamb` deviations (Chen et al., 2017). Evaluation uses the mean."""
 
     path = "UCB"

@@ -1,6 +1,9 @@
 """The differentiable neural dictionary of neural episodic control (Pritzel et al., 2017)."""
 
+from typing import Annotated
+
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from ..functional.atoms import huber
@@ -10,7 +13,7 @@ from ..schedules import Scheduled
 
 
 class DictionaryParameters(Parameters):
-    dnd_size: Count = 10_000
+    dnd_size: Annotated[int, Field(ge=1, le=2_000_000)] = 10_000
     """The entries kept for each action. Every lookup compares its key with all of them."""
     number_of_knn: Count = 50
     """How many of the nearest entries a lookup averages."""
@@ -82,6 +85,9 @@ class DNDQHeadParameters(HeadParameters):
     """Values an action by the returns that followed it in the most similar states so far. It serves NEC alone."""
 
     path = "DNDQHead"
+    elsewhere = {
+        field: f"It is a setting of the agent: algorithm.{field}." for field in DictionaryParameters.model_fields
+    }
 
     key_size: Count = 64
     """The size of the linear output under which a state is stored."""
@@ -92,6 +98,7 @@ class DNDQHead(Head):
 
     auxiliary = False
     uses_huber = True
+    only_for = "one Discrete action"
     dictionary: Dictionary
     """The agent supplies it."""
 

@@ -10,15 +10,17 @@ from torch import Tensor
 from ..functional.atoms import Atoms, cross_entropy, project_onto_support, quantile_huber_loss
 from ..networks.head import Head, HeadContext
 from ..networks.layers import Dense, Layer
-from ..parameters import Count, Parameters
+from ..parameters import Parameters
 from ..schedules import Scheduled, ScheduledPositive
 from .value import ValueHead, ValueHeadParameters
+
+AtomCount = Annotated[int, Field(ge=1, le=2048)]  # a loss takes time and memory in proportion to its square
 
 
 class ReturnDistributionParameters(Parameters):
     """The part of every agent's `algorithm` that it hands to a distributional value head."""
 
-    atoms: Count = 51
+    atoms: AtomCount = 51
     """The points on a categorical head's grid, or the quantiles of a quantile head."""
     v_min: float = -10.0
     """The lowest return that a categorical head can represent."""
@@ -33,34 +35,40 @@ class ReturnDistributionParameters(Parameters):
         self.refuse_changed(*unread, because="none of the heads is the categorical or quantile head that it is for")
 
 
-class CategoricalQHeadParameters(ValueHeadParameters):
-    """Probabilities on a fixed grid of returns: C51 (Bellemare et al., 2017)."""
+class _DistributionalHeadParameters(ValueHeadParameters):
+    elsewhere = {
+        field: f"It is a setting of the agent: algorithm.{field}."
+        for field in ReturnDistributionParameters.model_fields
+    }
+
+
+class CategoricalQHeadParameters(_DistributionalHeadParameters):
+    """Probabilities of `algorithm.atoms` returns from `v_min` to `v_max`: C51 (Bellemare et al., 2017)."""
 
     path = "CategoricalQHead"
 
-    atoms: Annotated[int, Field(ge=2)] = 51
-    """The number of points on the grid."""
-    v_min: float = -10.0
-    """The lowest return that it can represent."""
-    v_max: float = 10.0
-    """The highest return that it can represent."""
-
 
 class RainbowQHeadParameters(CategoricalQHeadParameters):
+    """A dueling categorical head."""
+
     dueling: bool = True
     scheme: list[Layer] = [Dense(units=512)]
 
 
 class CategoricalQHead(ValueHead):
+    distribution_settings = ("atoms", "v_min", "v_max")
     support: Tensor
 
     def __init__(self, params: CategoricalQHeadParameters, context: HeadContext) -> None:
         super().__init__(params, context)
-        if params.v_min >= params.v_max:
-            raise params.error("v_max", f"must be above v_min, which is {params.v_min}.")
+        grid = context.distribution or ReturnDistributionParameters()
+        if grid.atoms < 2:
+            raise grid.error("atoms", "a categorical head needs at least 2.")
+        if grid.v_min >= grid.v_max:
+            raise grid.error("v_max", f"must be above v_min, which is {grid.v_min}.")
         params.refuse_changed("output_bias_initializer", because="the softmax ignores a shared bias")
-        self.logits = self.value_layers(params.atoms)
-        self.register_buffer("support", torch.linspace(params.v_min, params.v_max, params.atoms), persistent=False)
+        self.logits = self.value_layers(grid.atoms)
+        self.register_buffer("support", torch.linspace(grid.v_min, grid.v_max, grid.atoms), persistent=False)
 
     def forward(self, features: Tensor) -> Atoms:
         logits = self.logits(features)
@@ -71,25 +79,29 @@ class CategoricalQHead(ValueHead):
         return cross_entropy(prediction.log_weights, project_onto_support(target, self.support))
 
     def priority(self, prediction: Atoms, target: Atoms) -> Tensor:
-        return self.loss(prediction, target)
+        """The KL divergence from the prediction to the projected target, as in Rainbow."""
+        weights = project_onto_support(target, self.support)
+        return (self.loss(prediction, target) + torch.xlogy(weights, weights).sum(-1)).clamp(min=0)
+
+    def metrics(self, prediction: Atoms, target: Atoms) -> dict[str, Tensor]:
+        outside = (target.locations < self.support[0]) | (target.locations > self.support[-1])
+        return {"target_outside_support": (target.weights() * outside).sum(-1)}
 
 
-class QuantileRegressionQHeadParameters(ValueHeadParameters):
-    """Evenly spaced quantiles of the return: QR-DQN (Dabney et al., 2018)."""
+class QuantileRegressionQHeadParameters(_DistributionalHeadParameters):
+    """`algorithm.atoms` evenly spaced quantiles of the return: QR-DQN (Dabney et al., 2018)."""
 
     path = "QuantileRegressionQHead"
 
-    atoms: Count = 200
-    """The number of quantiles."""
-    huber_loss_interval: ScheduledPositive = 1.0
-    """The error below which the loss is quadratic."""
-
 
 class QuantileRegressionQHead(ValueHead):
+    distribution_settings = ("atoms", "huber_loss_interval")
+
     def __init__(self, params: QuantileRegressionQHeadParameters, context: HeadContext) -> None:
         super().__init__(params, context)
-        self.quantiles = self.value_layers(params.atoms)
-        self.interval = Scheduled(params.huber_loss_interval)
+        settings = context.distribution or ReturnDistributionParameters()
+        self.quantiles = self.value_layers(settings.atoms)
+        self.interval = Scheduled(settings.huber_loss_interval)
 
     def forward(self, features: Tensor) -> Atoms:
         return Atoms(self.quantiles(features))

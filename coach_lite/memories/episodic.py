@@ -80,14 +80,13 @@ class EpisodicExperienceReplay(ExperienceReplay):
         """
         end = self.episode_end(batch.time, batch.env)
         last = self.batch(end.view(-1, self.sequences), batch.env[: self.sequences])
-        whole = replace(
+        return replace(
             batch,
             reward=self.columns["return"][self.slot(batch.time, batch.env)],
             next_observation=last.next_observation,
             discount=last.discount * self.context.discount() ** (end - batch.time).clamp(min=0),
             done=last.done,
         )
-        return whole if last.weight is None else weighted(whole, (last.weight > 0) | (last.discount == 0))
 
     def _starts(self) -> Tensor:
         """How many sequences lie within each environment's finished records."""

@@ -58,7 +58,10 @@ class PrioritizedExperienceReplay(ExperienceReplay):
     def update_priorities(self, batch: Batch, priority: Tensor) -> None:
         priority = priority.view(-1, self.sequences)
         priority = priority.mean(0).lerp(priority.amax(0), _SHARE_OF_MAX)
-        mass = (priority + self.epsilon()) ** self.alpha()
+        assert batch.weight is not None
+        # Steps that the memory forgot early have no weight, and leave the tree. Using the weights here also keeps the
+        # compiler from putting off their read of the tree until after this write, for which it would copy every leaf.
+        mass = torch.where(batch.weight[: self.sequences] > 0, (priority + self.epsilon()) ** self.alpha(), 0)
         self.tree.write(self.slot(batch.time, batch.env)[: self.sequences], mass)
         self.largest_mass.copy_(torch.maximum(self.largest_mass, mass.amax()))
 

@@ -22,6 +22,10 @@ class ExperienceReplayParameters(Parameters):
     """Keeps the latest transitions, and samples them uniformly with replacement."""
 
     path = "ExperienceReplay"
+    elsewhere = {
+        "n_step": "It is a setting of the agent: algorithm.n_step.",
+        "allow_duplicates_in_batch_sampling": "Batches are always drawn with replacement.",
+    }
 
     max_size: tuple[MemoryGranularity, Count] = (MemoryGranularity.Transitions, 1_000_000)
     """How many transitions it keeps, over all environments."""
