@@ -9,6 +9,8 @@ from .commands.export import export
 from .commands.presets import list_presets, show, validate
 from .commands.report import report
 from .commands.run import run
+from .commands.sweep import sweep
+from .commands.tune import tune
 from .errors import InputError, RunError
 
 app = typer.Typer(
@@ -18,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (run, list_presets, show, validate, evaluate, export, report):
+for command in (run, list_presets, show, validate, evaluate, export, sweep, tune, report):
     app.command("list" if command is list_presets else None)(command)
 
 

@@ -11,7 +11,7 @@ import torch._inductor.compile_fx  # imported once, before the workers fork
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from .cpu import JOB, LIBRARY
-from .products import PRODUCTS
+from .rewrites import REWRITES
 from .recording import define_step
 
 
@@ -20,10 +20,11 @@ def build(folder: Path) -> None:
     torch.set_num_threads(job["threads"])
     inputs = tuple(torch.empty(shape, dtype=getattr(torch, dtype)) for shape, dtype in job["signature"])
     with torch.no_grad():
-        graph = make_fx(define_step(job["source"]), PRODUCTS, tracing_mode="fake")(*inputs)
+        graph = make_fx(define_step(job["source"]), REWRITES, tracing_mode="fake")(*inputs)
         options = {
             "fallback_random": True,  # torch's own generator, so that compiled and eager runs draw the same numbers
             "pattern_matcher": False,  # its rewrites assume frozen weights
+            "reorder_for_locality": False,  # moving a read past a write makes it copy a whole replay memory
             "cpp.threads": job["threads"],
             "cpp.min_chunk_size": 16384,  # waking a second thread costs more than a small loop
             "aot_inductor.output_path": str(folder / LIBRARY),
@@ -31,11 +32,14 @@ def build(folder: Path) -> None:
         if hasattr(torch._inductor.config.aot_inductor, "enable_line_tables"):
             options["aot_inductor.enable_line_tables"] = False  # debug information slows the compiler
         torch._inductor.aot_compile(graph, inputs, options=options)
-    for path in sorted(folder.iterdir(), key=lambda path: path.name == JOB):
+    for calls in list(folder.glob("*.wrapper.json")):  # operators with no C interface, which the runner looks up
+        calls.rename((folder / LIBRARY).with_suffix(".json"))
+    for path in list(folder.iterdir()):
         if path.is_dir():
             shutil.rmtree(path)
-        elif path.name == JOB or path.suffix == ".cpp":
+        elif path.suffix == ".cpp":
             path.unlink()
+    (folder / JOB).unlink()
 
 
 if __name__ == "__main__":

@@ -60,7 +60,7 @@ def _whole(entry: Path) -> bool:
 
 def _toolchain(compiler: str) -> dict[str, object]:
     """All that shapes a library besides the recording. Leaving something out would allow a stale entry."""
-    builder = b"".join((Path(__file__).parent / name).read_bytes() for name in ("building.py", "products.py"))
+    builder = b"".join((Path(__file__).parent / name).read_bytes() for name in ("building.py", "rewrites.py"))
     return {
         "threads": torch.get_num_threads(),
         "torch": [torch.__version__, torch.version.git_version],

@@ -29,7 +29,7 @@ def _fused(recording: Recording) -> Callable[..., Any]:
     with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Inductor's advice is not the user's to act on
         graph = make_fx(define_step(recording.source), tracing_mode="fake")(*recording.inputs)
-        options = {"fallback_random": True, "compile_threads": 1}
+        options = {"fallback_random": True, "compile_threads": 1, "reorder_for_locality": False}
         return torch._inductor.compile(graph, recording.inputs, options)  # type: ignore[arg-type]
 
 

@@ -79,12 +79,12 @@ class NoisyDenseLayer(DenseLayer):
         self.noisy = True
 
     def forward(self, input: Tensor) -> Tensor:
-        output = super().forward(input)
         if not self.noisy:
-            return output
+            return super().forward(input)
         noise = torch.randn(self.in_features + self.out_features, device=input.device)
         inward, outward = (noise.sign() * noise.abs().sqrt()).split([self.in_features, self.out_features])
-        return output + functional.linear(input.flatten(1) * inward, self.weight_sigma, self.bias_sigma) * outward
+        weight = self.weight + self.weight_sigma * outward.unsqueeze(1) * inward
+        return functional.linear(input.flatten(1), weight, self.bias + self.bias_sigma * outward)
 
 
 DenseKind = Annotated[
@@ -117,6 +117,10 @@ class ConvolutionLayer(nn.Conv2d):
             )
         super().__init__(shape[0], params.num_filters, params.kernel_size, params.strides)
         self.positions = math.prod((side - params.kernel_size) // params.strides + 1 for side in shape[1:])
+
+    def forward(self, input: Tensor) -> Tensor:
+        # In this layout, the first layer's gradient is four times as fast on the CPU.
+        return super().forward(input.contiguous(memory_format=torch.channels_last))
 
 
 class BatchnormActivationDropout(Layer):
