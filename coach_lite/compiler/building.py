@@ -11,8 +11,8 @@ import torch._inductor.compile_fx  # imported once, before the workers fork
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from .cpu import JOB, LIBRARY
-from .rewrites import REWRITES
 from .recording import define_step
+from .rewrites import REWRITES
 
 
 def build(folder: Path) -> None:

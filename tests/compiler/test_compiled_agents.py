@@ -78,3 +78,35 @@ def test_no_step_reads_on_the_host_or_makes_a_tensor_on_the_default_device(name)
                 recording = record_faithfully(step, [trainer.policy, trainer.memory, trainer.learner], trainer.device)
             assert recording.written
             assert "meta" not in recording.source
+
+
+def first_updates(name, device, compiled):
+    """What the compiler said, and the metrics of a shipped preset after its first updates."""
+    run = cl.load_preset(name).override({"env_params.num_workers": 0})
+    if isinstance(heatup := run.schedule_params.heatup_steps, cl.EnvironmentSteps):
+        heatup.num_steps = min(heatup.num_steps, 64)
+    if hasattr(run.agent_params, "memory"):
+        run.agent_params.memory.max_size = (cl.MemoryGranularity.Transitions, 5000)
+    try:
+        trainer = Trainer(run, device=device)
+    except cl.InputError as error:
+        if "extra" not in str(error):
+            raise
+        pytest.skip(str(error))
+    said = []
+    with trainer:
+        if compiled:
+            trainer.compile(said.append)
+        trainer.begin()
+        while trainer.counters.updates < 2:
+            trainer.step()
+        return said, trainer.metrics()
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", cl.list_presets())
+def test_every_preset_is_captured_and_learns_what_it_learns_eagerly(name):
+    (said, captured), (_, eager) = first_updates(name, "cuda", True), first_updates(name, "cuda", False)
+    assert not [line for line in said if "eagerly" in line]
+    losses = [key for key in eager if key.startswith("loss/")]
+    assert losses and [captured[key] for key in losses] == pytest.approx([eager[key] for key in losses], 0.05, 2e-3)
