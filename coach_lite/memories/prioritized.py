@@ -59,8 +59,7 @@ class PrioritizedExperienceReplay(ExperienceReplay):
         priority = priority.view(-1, self.sequences)
         priority = priority.mean(0).lerp(priority.amax(0), _SHARE_OF_MAX)
         assert batch.weight is not None
-        # Steps that the memory forgot early have no weight, and leave the tree. Using the weights here also keeps the
-        # compiler from putting off their read of the tree until after this write, for which it would copy every leaf.
+        # Steps that the memory forgot early have no weight, and leave the tree once they are drawn.
         mass = torch.where(batch.weight[: self.sequences] > 0, (priority + self.epsilon()) ** self.alpha(), 0)
         self.tree.write(self.slot(batch.time, batch.env)[: self.sequences], mass)
         self.largest_mass.copy_(torch.maximum(self.largest_mass, mass.amax()))

@@ -7,6 +7,7 @@ from enum import StrEnum
 import torch
 from torch import Tensor
 
+from ..data.base import Dataset
 from ..functional.batches import Batch
 from ..parameters import Count, Parameters
 from ..spaces import Leaf
@@ -29,6 +30,8 @@ class ExperienceReplayParameters(Parameters):
 
     max_size: tuple[MemoryGranularity, Count] = (MemoryGranularity.Transitions, 1_000_000)
     """How many transitions it keeps, over all environments."""
+    load_memory_from_file_path: Dataset | None = None
+    """Logged episodes that are in the memory before learning starts, such as a `CsvDataset`."""
 
 
 class ExperienceReplay(Memory):
