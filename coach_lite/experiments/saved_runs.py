@@ -14,6 +14,7 @@ from ..errors import InputError
 from ..loading import blaming_users_code, resolve
 from ..parameters import TAG, Parameters
 from ..training.checkpoints import CheckpointFolder
+from ..training.experience import dataset_of
 from ..training.graph_manager import BasicRLGraphManager
 from ..training.policy import Policy
 from ..training.random_streams import Stream, apart, stream
@@ -42,6 +43,8 @@ class SavedRun:
                 raise self._needs_preset(f"the class {tags[0]!r}") from error
             fix = "If a later version of coach_lite wrote it, upgrade."
             raise InputError(f"cannot use {self.path / PARAMETERS}: {error}\n{fix}") from error
+        if dataset_of(self.params.agent_params):  # a policy needs no data, so what the run names is never opened
+            self.params.agent_params.memory.load_memory_from_file_path = None  # type: ignore[attr-defined]
         self.require_trust(self.params.agent_params)
         self.checkpoint = CheckpointFolder(self.path).choose(checkpoint)
 

@@ -63,7 +63,7 @@ def evaluate(
                 if preset is None and saved.facts.get("preset") and "no such Gymnasium id" in str(error):
                     error.add_note("If the run's preset registers it, and you trust that, give it with --preset FILE.")
                 raise
-        _check_same_spaces(policy.spaces, environments.spaces)
+        check_same_spaces(policy.spaces, environments.spaces)
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(max(1, min(saved.facts["threads"], torch.get_num_threads())))
         played = evaluation.evaluate(
@@ -88,7 +88,7 @@ def evaluate(
     }
 
 
-def _check_same_spaces(trained: Spaces, offered: Spaces) -> None:
+def check_same_spaces(trained: Spaces, offered: Spaces) -> None:
     before, now = spaces_to_json(trained), spaces_to_json(offered)
     for leaf in (*before["observations"], *now["observations"]):
         if not leaf["categorical"]:  # the policy keeps the bounds that it was trained with

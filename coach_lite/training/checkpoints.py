@@ -15,6 +15,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from ..errors import InputError, RunError
+from ..off_policy_evaluation.estimates import score_of
 from ..schedules import Scheduled
 from .policy import Policy
 from .run_directory import FORMAT, METRICS, RESULT, check_format
@@ -194,7 +195,7 @@ def _if_sound(path: Path, files: tuple[str, ...], say: Callable[[str], None]) ->
 
 
 def _merit(best: Checkpoint) -> tuple[float, int]:
-    return best.notes["evaluation_return"], best.notes["steps"]
+    return score_of(best.notes) or 0.0, best.notes["steps"]
 
 
 def _checksum(path: Path) -> str:

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import numpy as np
 
 from ..environments.base import Environments
+from ..off_policy_evaluation.estimates import SCORE, Estimates, as_metrics
 from ..units import EnvironmentEpisodes, EnvironmentSteps
 from .checkpoints import CheckpointFolder, write_checkpoint
 from .evaluation import Evaluation, evaluate
@@ -20,6 +21,7 @@ class Evaluator(ExitStack):
         self.trainer, self.checkpoints, self.say = trainer, checkpoints, say
         self.schedule = trainer.params.schedule_params
         self._environments: dict[int, Environments] = {}
+        self._estimated: tuple[int, Estimates | None] = -1, None
         # The record comes from the saved policy itself, which may be newer than the checkpoint that a run resumes at.
         best = checkpoints.recover_best(say)
         self.best: dict[str, float] | None = best.notes if best else None
@@ -27,16 +29,25 @@ class Evaluator(ExitStack):
     def in_training(self) -> Row:
         steps = self.trainer.counters.totals()["steps"]
         sequence = stream(self.trainer.seed, Stream.EVALUATION, steps)
-        metrics = self._evaluate(self.schedule.evaluation_steps, sequence).metrics()
-        score = metrics["evaluation_return"]
-        if self.best is None or (score, steps) > (self.best["evaluation_return"], self.best["steps"]):
-            self.best, path = {"steps": steps, "evaluation_return": score}, self.checkpoints.named("best", steps)
+        can_play = self.trainer.experience.can_play
+        metrics = self._evaluate(self.schedule.evaluation_steps, sequence).metrics() if can_play else {}
+        metrics |= as_metrics(self.estimates())
+        name = "evaluation_return" if can_play else SCORE
+        if name in metrics and (self.best is None or (metrics[name], steps) > (self.best[name], self.best["steps"])):
+            self.best, path = {"steps": steps, name: metrics[name]}, self.checkpoints.named("best", steps)
             write_checkpoint(path, self.best, self.trainer.policy)
             self.checkpoints.keep_only("best", [path])
         return metrics
 
+    def estimates(self) -> Estimates | None:
+        """What held-out logged episodes say of the policy as it is now, if the run has any."""
+        trainer, steps = self.trainer, self.trainer.counters.steps
+        if self._estimated[0] != steps:
+            self._estimated = steps, trainer.experience.estimate(trainer.policy, f"the policy after {steps:,} updates")
+        return self._estimated[1]
+
     def final(self) -> Evaluation:
-        if not (episodes := self.schedule.final_evaluation_episodes):
+        if not (episodes := self.schedule.final_evaluation_episodes) or not self.trainer.experience.can_play:
             return Evaluation([], 0)
         sequence = stream(self.trainer.seed, Stream.FINAL_EVALUATION)
         return self._evaluate(EnvironmentEpisodes(num_steps=episodes), sequence)

@@ -10,6 +10,7 @@ from pydantic_core import PydanticSerializationError
 
 from ..errors import InputError
 from ..loading import blaming_users_code
+from ..spaces import Spaces
 from ..units import EnvironmentSteps
 from .callbacks import Callback, TensorBoard
 from .overrides import set_setting
@@ -53,11 +54,13 @@ class BasicRLGraphManager(RunParameters):
 
     def describe(self) -> str:
         """The network graph for the environment's spaces, with shapes and sizes."""
-        params, sequence = self.revalidated(), stream(0, Stream.WEIGHTS)
-        with params.naming_settings(), blaming_users_code(), apart(sequence, torch.device("cpu")):
-            with params.env_params.build(sequence, 1) as environments:
-                spaces = environments.spaces
-            return Policy(params.agent_params, params.env_params, spaces).describe()
+        params = self.revalidated()
+        with params.naming_settings(), blaming_users_code(), apart(stream(0, Stream.WEIGHTS), torch.device("cpu")):
+            return Policy(params.agent_params, params.env_params, params.spaces()).describe()
+
+    def spaces(self) -> Spaces:
+        with self.env_params.build(stream(0, Stream.WEIGHTS), 1) as environments:
+            return environments.spaces
 
     def improve(
         self,

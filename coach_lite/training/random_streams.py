@@ -16,6 +16,7 @@ class Stream(IntEnum):
     ENVIRONMENTS = 2
     EVALUATION = 3
     FINAL_EVALUATION = 4
+    RECORDING = 5
 
 
 def stream(seed: int, purpose: Stream, *more: int) -> np.random.SeedSequence:

@@ -14,6 +14,7 @@ import numpy as np
 from ..environments.codec import spaces_to_json
 from ..errors import InputError, RunError
 from ..loading import blaming_users_code
+from ..off_policy_evaluation.estimates import as_metrics, as_text
 from ..units import EnvironmentSteps
 from . import run_directory as files
 from .callbacks import Callback
@@ -135,6 +136,8 @@ class Run:
 
     def _start(self, checkpoint: Checkpoint | None) -> None:
         trainer = self.trainer
+        for note in trainer.experience.notes:
+            self.say(note)
         if self.params.vis_params.print_networks_summary:
             self.say(trainer.policy.describe())
         eager_steps = dict(trainer.learner.steps)
@@ -228,8 +231,8 @@ class Run:
 
     def _finish(self) -> dict[str, Any]:
         """The last checkpoint holds nothing of this, so a longer run can go on from it as if it had never ended."""
-        final = self.evaluator.final()
-        self.journal.add(self.trainer.metrics() | final.metrics(), self.seconds)
+        final, estimates = self.evaluator.final(), self.evaluator.estimates()
+        self.journal.add(self.trainer.metrics() | final.metrics() | as_metrics(estimates), self.seconds)
         if not self.stopped:
             self.journal.report()
         if not self.trainer.counters.updates:
@@ -245,5 +248,8 @@ class Run:
             "stopped_early": self.stopped,
             "best": self.evaluator.best,
         }
+        if estimates:
+            result["off_policy_evaluation"] = estimates
+            self.say(as_text(estimates))
         files.write_json(self.path / RESULT, result)
         return result

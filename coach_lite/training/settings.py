@@ -9,6 +9,8 @@ from ..environments.base import EnvironmentParameters
 from ..errors import InputError
 from ..parameters import Count, NonNegative, Parameters, Reference
 from ..units import EnvironmentEpisodes, EnvironmentSteps, TrainingSteps
+from .experience import Experience, LiveExperience
+from .random_streams import Stream, stream
 
 
 class ScheduleParameters(Parameters):
@@ -79,6 +81,10 @@ class RunParameters(Parameters):
     """The pass mark for `coach-lite validate`."""
     name: str | None = None
     """The name in run directories and reports. None is the name of the preset file."""
+
+    def experience(self, seed: int) -> Experience:
+        """What the agent will learn from."""
+        return LiveExperience(self.env_params, stream(seed, Stream.ENVIRONMENTS))
 
     @classmethod
     def from_stored(cls, tree: dict[str, Any]) -> Self:

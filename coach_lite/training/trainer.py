@@ -10,12 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from ..compiler.steps import compile_steps, rehearse
-from ..environments.base import Environments
 from ..memories.rollout import Rollout
 from ..networks.summary import count_work
 from ..schedules import Scheduled
 from ..units import EnvironmentSteps, TrainingSteps
-from .actor import Actor, make_memory
 from .counters import Counters, Interval, unit_of
 from .hardware import choose_device, choose_threads
 from .learner import Learner
@@ -35,22 +33,20 @@ class Trainer:
             stack.callback(torch.set_num_threads, available)
             torch.set_num_threads(1)  # the initial weights must not depend on the machine
             stack.enter_context(apart(stream(seed, Stream.WEIGHTS), torch.device("cpu")))
-            self.environments: Environments = params.env_params.build(stream(seed, Stream.ENVIRONMENTS))
-            stack.enter_context(self.environments)
+            self.experience = stack.enter_context(params.experience(seed))
             seed_globals(stream(seed, Stream.WEIGHTS), torch.device("cpu"))  # whatever the environments drew
-            self.policy = Policy(params.agent_params, params.env_params, self.environments.spaces)
+            self.policy = Policy(params.agent_params, params.env_params, self.experience.spaces)
             self.agent = self.policy.agent
-            work = count_work(self.agent.online) * (self.agent.batch_size or self.environments.num_envs)
+            work = count_work(self.agent.online) * (self.agent.batch_size or self.experience.steps_at_once)
             self.device = choose_device(device, work)
             self.threads = choose_threads(threads, work, self.device, available)
             torch.set_num_threads(self.threads)
             if self.device.type == "cuda":
                 stack.enter_context(torch.cuda.device(self.device))
-            self.memory = make_memory(self.policy.to(self.device), self.environments)
-            self.actor = Actor(self.policy, self.memory, self.environments)
+            self.memory = self.experience.connect(self.policy.to(self.device))
             self.learner = Learner(self.agent, self.memory)
             self._bind_schedules()
-            rehearse(self.actor.steps | self.learner.steps, self._modules(), self.device)
+            rehearse(self.experience.steps | self.learner.steps, self._modules(), self.device)
             self.close = stack.pop_all().close
 
     def __enter__(self) -> Self:
@@ -58,6 +54,15 @@ class Trainer:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    @property
+    def environments(self) -> Any:
+        """The environments, or the logged experience that takes their place."""
+        return getattr(self.experience, "environments", self.experience)
+
+    @property
+    def actor(self) -> Any:
+        return getattr(self.experience, "actor", None)
 
     def _modules(self) -> list[nn.Module]:
         return [self.policy, self.memory, self.learner]
@@ -67,7 +72,8 @@ class Trainer:
         if self.agent.on_policy and schedule.heatup_steps.num_steps:
             raise schedule.error("heatup_steps", "an on-policy agent cannot learn from random actions. Set it to 0.")
         self._end = unit_of(schedule.improve_steps), schedule.improve_steps.num_steps
-        self.total = self._end[1] if isinstance(schedule.improve_steps, EnvironmentSteps) else None
+        in_steps = isinstance(schedule.improve_steps, EnvironmentSteps) or self.experience.counts_updates
+        self.total = self._end[1] if in_steps else None
         self.schedules = {
             name: part
             for name, part in nn.ModuleList(self._modules()).named_modules()
@@ -79,13 +85,13 @@ class Trainer:
             part.schedule.value(1, self.total)  # refuses a schedule that needs a length which the run lacks
 
     def compile(self, say: Callable[[str], None] = print) -> None:
-        steps = compile_steps(self.learner.steps | self.actor.steps, self._modules(), self.device, say)
-        for owner in (self.actor, self.learner):
+        steps = compile_steps(self.learner.steps | self.experience.steps, self._modules(), self.device, say)
+        for owner in (self.experience, self.learner):
             owner.steps.update({name: steps[name] for name in owner.steps})
 
     def begin(self) -> None:
         seed_globals(stream(self.seed, Stream.TRAINING), self.device)
-        self.actor.begin()
+        self.experience.begin()
         self._end_heatup_if_due()
         self._start_clocks()
 
@@ -108,10 +114,10 @@ class Trainer:
         return not self.counters.heating_up and getattr(self.counters, self._end[0]) >= self._end[1]
 
     def step(self) -> None:
-        """Step every environment once, then do the learning that has fallen due."""
+        """Take one step of experience, then do the learning that has fallen due."""
         counters = self.counters
-        episodes = self.actor.step(counters.heating_up)
-        counters.steps += self.environments.num_envs
+        episodes = self.experience.step(counters.heating_up)
+        counters.steps += self.experience.steps_at_once
         for episode in episodes:
             counters.episodes += 1
             self.averages.add("training_return", episode.total_reward)
@@ -168,7 +174,7 @@ class Trainer:
         """All that `restore` needs besides the policy: a part for JSON, and arrays that may be live views."""
         self.learner.collect(self.averages)
         arrays = {name: tensor.numpy(force=True) for name, tensor in self._tensors()}
-        arrays |= {f"environments/{name}": array for name, array in self.environments.state().items()}
+        arrays |= {f"environments/{name}": array for name, array in self.experience.state().items()}
         notes = {"counters": asdict(self.counters), "sums": self.averages.sums, "random": global_state(self.device)}
         return notes, arrays
 
@@ -176,12 +182,12 @@ class Trainer:
         """Go on from `state`, once the policy is loaded. Returns the environments whose episodes had to restart."""
         self.counters = Counters(**notes["counters"])
         self.averages.sums = {name: (total, count) for name, (total, count) in notes["sums"].items()}
-        for name, tensor in self._tensors():
-            tensor.copy_(torch.from_numpy(arrays[name]))
         prefix = "environments/"
         saved = {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
-        if restarted := self.environments.restore(saved):
-            self.actor.restart(restarted)
+        self.experience.check_same(saved)
+        for name, tensor in self._tensors():
+            tensor.copy_(torch.from_numpy(arrays[name]))
+        restarted = self.experience.restore(saved)
         seed_globals(stream(self.seed, Stream.TRAINING, self.counters.steps), self.device)  # if saved on another device
         restore_global_state(notes["random"], self.device)
         self._start_clocks()

@@ -26,7 +26,7 @@ def tiny(agent=None, level="CartPole-v1", steps=96, num_envs=2, **env_settings):
 def often(graph_manager):
     """With a row every 10 steps, a short evaluation every 32, and a checkpoint only when it stops."""
     schedule = graph_manager.schedule_params
-    schedule.steps_between_evaluation_periods = cl.EnvironmentSteps(32)
+    schedule.steps_between_evaluation_periods = type(schedule.improve_steps)(32)
     schedule.evaluation_steps = cl.EnvironmentEpisodes(1)
     schedule.final_evaluation_episodes, schedule.max_evaluation_episode_steps = 1, 12
     graph_manager.vis_params.steps_between_metrics = 10
@@ -62,6 +62,9 @@ def tiny_preset(name):
                 part.max_size = (value[0], 60)  # so that the ring wraps
             elif field == "units" and value > 8:
                 part.units = 8
+    if isinstance(preset, cl.BatchRLGraphManager):
+        preset.agent_params.memory.load_memory_from_file_path.steps = 60
+        return often(preset.override(steps=96))
     settings = {"env_params.num_envs": 2, "env_params.num_workers": 0, "env_params.max_episode_steps": 13}
     settings["schedule_params.heatup_steps"] = cl.EnvironmentSteps(0 if on_policy else 32)
     return often(preset.override(settings, steps=96))

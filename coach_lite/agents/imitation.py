@@ -1,0 +1,121 @@
+"""Agents that learn to act as the data did, without looking at rewards."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from ..exploration.base import ExplorationParameters
+from ..exploration.greedy import GreedyParameters
+from ..functional.batches import Batch
+from ..functional.decisions import ActionDistribution, ActionValues, DeterministicAction
+from ..heads.imitation import RegressionHead, RegressionHeadParameters
+from ..heads.policy import PolicyHead, PolicyHeadParameters, PolicyTarget
+from ..memories.balanced import BalancedExperienceReplayParameters, class_leaf
+from ..memories.replay import ExperienceReplayParameters
+from ..networks.network import Branch, Mode, NetworkParameters, Pass
+from ..spaces import MASK
+from .base import AgentContext, Losses, Objective
+from .composition import require_actions
+from .off_policy import OffPolicyAgent, OffPolicyAgentParameters, ReplayAlgorithmParameters
+
+COMMAND = "high_level_command"
+
+
+class ImitationAgent(OffPolicyAgent):
+    """A subclass claims its head and defines `losses`."""
+
+    def __init__(self, params: OffPolicyAgentParameters, context: AgentContext) -> None:
+        super().__init__(params, context)
+        params.algorithm.refuse_changed("n_step", because="imitation does not bootstrap")
+        self.objectives = [Objective(self.losses, list(self.networks))]
+
+    def losses(self, batch: Batch) -> Losses:
+        raise NotImplementedError
+
+    def agreement(self, action: Tensor, batch: Batch) -> dict[str, Tensor]:
+        if self.context.actions.dimensions:
+            return {"action_error": (action - batch.action).abs().mean(-1)}
+        return {"action_accuracy": (action == batch.action).all(-1).float()}
+
+
+class BCAgentParameters(OffPolicyAgentParameters):
+    """Behaviour cloning: the loss is -log pi(a | s), on any action space."""
+
+    path = "BCAgent"
+
+    algorithm: ReplayAlgorithmParameters = ReplayAlgorithmParameters()
+    network_wrappers: dict[str, NetworkParameters] = {
+        "main": NetworkParameters(heads_parameters=[PolicyHeadParameters()])
+    }
+
+
+class BCAgent(ImitationAgent):
+    decision = ActionDistribution
+    policy: Branch
+
+    def __init__(self, params: BCAgentParameters, context: AgentContext) -> None:
+        super().__init__(params, context)
+        self.claim("policy", PolicyHead, "PolicyHeadParameters", ensemble=False)
+
+    def decide(self, forward: Pass) -> ActionDistribution:
+        return forward(self.policy)[0].masked(forward.observation.get(MASK))
+
+    def losses(self, batch: Batch) -> Losses:
+        distribution = self.decide(Pass(batch.observation, Mode.LEARN))
+        loss = self.policy.loss([distribution], [PolicyTarget(batch.action, torch.ones_like(batch.reward))])
+        return Losses({self.policy.name: loss}, self.agreement(distribution.mode(), batch), priority=softplus(loss))
+
+
+class CILAlgorithmParameters(ReplayAlgorithmParameters):
+    state_key_with_the_class_index: str = COMMAND
+    """The Discrete observation that says which copy of the head acts."""
+
+
+class CILAgentParameters(OffPolicyAgentParameters):
+    """Conditional imitation (Codevilla et al., 2018): each command has its own copy of the head."""
+
+    path = "CILAgent"
+
+    algorithm: CILAlgorithmParameters = CILAlgorithmParameters()
+    network_wrappers: dict[str, NetworkParameters] = {
+        "main": NetworkParameters(heads_parameters=[RegressionHeadParameters()])
+    }
+    memory: ExperienceReplayParameters = BalancedExperienceReplayParameters(state_key_with_the_class_index=COMMAND)
+    exploration: ExplorationParameters | None = GreedyParameters()
+
+
+class CILAgent(ImitationAgent):
+    branches: Branch
+
+    def __init__(self, params: CILAgentParameters, context: AgentContext) -> None:
+        actions = context.actions
+        require_actions(params, actions, actions.is_box or actions.is_discrete, "a Box or one Discrete action")
+        super().__init__(params, context)
+        self.claim("branches", RegressionHead, "RegressionHeadParameters")
+        vars(self)["decision"] = DeterministicAction if actions.is_box else ActionValues
+        leaf = class_leaf(params.algorithm, context.observations)
+        self.key, self.first_command = params.algorithm.state_key_with_the_class_index, int(leaf.low.item())
+        if len(self.branches.members) != (count := leaf.categories[0]):
+            problem = f"must give a head to each of the {count} commands, but there are {len(self.branches.members)}."
+            raise self.branches.params.error("num_output_head_copies", problem)
+
+    def commanded(self, forward: Pass, options: list[Tensor]) -> Tensor:
+        """For each row, the option of its command."""
+        command = forward.observation[self.key].flatten().long() - self.first_command
+        return torch.stack(options, 1)[torch.arange(len(command), device=command.device), command]
+
+    def decide(self, forward: Pass) -> ActionValues | DeterministicAction:
+        return self._decision(forward, forward(self.branches))
+
+    def losses(self, batch: Batch) -> Losses:
+        forward = Pass(batch.observation, Mode.LEARN)
+        outputs = forward(self.branches)
+        errors = [head.loss(output, batch.action) for head, output in zip(self.branches.members, outputs, strict=True)]
+        error, action = self.commanded(forward, errors), self._decision(forward, outputs).mode()
+        return Losses({self.branches.name: self.branches.total([error])}, self.agreement(action, batch), error)
+
+    def _decision(self, forward: Pass, outputs: list[Tensor]) -> ActionValues | DeterministicAction:
+        output = self.commanded(forward, outputs)
+        if self.context.actions.is_box:
+            return DeterministicAction(output)
+        return ActionValues(output[None], forward.observation.get(MASK))

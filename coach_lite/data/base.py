@@ -1,0 +1,63 @@
+"""What a data set is told before it is read, and how to declare the spaces of one that has no environment."""
+
+from dataclasses import dataclass
+
+import gymnasium
+import numpy as np
+
+from ..environments.base import EnvironmentParameters
+from ..filters.base import PerDimension
+from ..parameters import Count, Parameters
+from ..spaces import ACTION, Leaf, Spaces, flatten_space
+
+
+class DiscreteActionSpace(Parameters):
+    positional = True
+
+    num_actions: Count
+    """The actions are the whole numbers from 0 to one less than this."""
+
+    def leaves(self) -> dict[str, Leaf]:
+        return flatten_space(gymnasium.spaces.Discrete(self.num_actions), ACTION)
+
+
+class BoxActionSpace(Parameters):
+    positional = True
+
+    shape: Count
+    """The number of continuous dimensions."""
+    low: PerDimension
+    """The lowest action: one number for all dimensions, or one for each."""
+    high: PerDimension
+    """The highest action, likewise."""
+
+    def leaves(self) -> dict[str, Leaf]:
+        low, high = np.asarray(self.low), np.asarray(self.high)
+        if not {low.size, high.size} <= {1, self.shape} or (low >= high).any():
+            raise self.error("low", f"and high must each hold 1 or {self.shape} numbers, with low below high.")
+        return {ACTION: Leaf.box([self.shape], np.float32, low, high)}
+
+
+class SpacesDefinition(Parameters):
+    """What a CSV file cannot say about its task. The names and sizes of the states come from its columns."""
+
+    elsewhere = dict.fromkeys(("state", "goal", "reward"), "It comes from the data's columns. Leave it out.")
+
+    action: DiscreteActionSpace | BoxActionSpace | None = None
+    """None means discrete actions, counted from the data."""
+    discrete_states: dict[str, Count] = {}
+    """The states that are categories numbered from 0, each with how many there are."""
+
+
+@dataclass(frozen=True)
+class DataContext:
+    spaces: Spaces | None = None
+    """The spaces that the data must fit, if an environment or a trained policy has any."""
+    definition: SpacesDefinition | None = None
+    environment: EnvironmentParameters | None = None
+
+
+class Dataset(Parameters):
+    """A source of logged episodes. Its component is a function from these settings and a `DataContext` to them."""
+
+    positional = True

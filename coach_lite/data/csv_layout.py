@@ -1,0 +1,97 @@
+"""The names of a CSV file's columns, and the spaces that they imply."""
+
+import re
+from collections.abc import Collection, Iterable
+
+import numpy as np
+
+from ..errors import InputError
+from ..spaces import ACTION, MASK, OBSERVATION, Leaf, Spaces
+from .base import SpacesDefinition
+
+EPISODE, STEP, REWARD, TERMINATED, TRUNCATED = "episode_id", "transition_number", "reward", "terminated", "truncated"
+PROBABILITY, ALL_PROBABILITIES = "action_probability", "all_action_probabilities"
+STATE, NEXT = "state_feature", "next_"
+
+Groups = dict[str, list[str]]
+"""For each observation key, its columns in order."""
+
+
+def normalised(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().lower())
+
+
+def numbered(prefix: str, count: int) -> list[str]:
+    return [f"{prefix}_{index}" for index in range(count)]
+
+
+def state_names(key: str, size: int) -> list[str]:
+    """The columns under which an observation key is written."""
+    if key in (MASK, OBSERVATION):
+        return numbered(STATE if key == OBSERVATION else MASK, size)
+    return [f"{STATE}_{key}"] if size == 1 else numbered(f"{STATE}_{key}", size)
+
+
+def in_order(found: Iterable[tuple[str, str]]) -> list[str]:
+    """Columns, each given after its number, in numeric order. A gap would shift all later entries of the array."""
+    pairs = sorted((int(number or 0), name) for number, name in found)
+    for expected, (number, name) in enumerate(pairs, min(pairs[0][0], 1) if pairs else 0):
+        if number != expected:
+            problem = f"number {expected} is missing before" if number > expected else "another has the number of"
+            raise InputError(f"among the columns, {problem} {name!r}. Number them from 0 or 1, without gaps.")
+    return [name for _, name in pairs]
+
+
+def matching(names: Iterable[str], prefix: str) -> list[str]:
+    """The column `prefix`, or those with a number after it."""
+    return in_order((match[1], name) for name in names if (match := re.fullmatch(rf"{prefix}_?(\d*)", name)))
+
+
+def state_groups(names: Collection[str], spaces: Spaces | None, prefix: str = "") -> Groups:
+    """The columns of the observations, or with the prefix `NEXT` those of their successors."""
+    known = {normalised(key): key for key in spaces.observations} if spaces else {}
+    found: dict[str, list[tuple[str, str]]] = {}
+    for name in names:
+        if match := re.fullmatch(rf"{prefix}{STATE}_?(.*)", name):
+            key, _, number = match[1].rpartition("_")
+            if match[1] in known or not number.isdecimal():
+                key, number = match[1], ""
+            found.setdefault(known.get(key, key or OBSERVATION), []).append((number, name))
+    groups = {key: in_order(found[key]) for key in sorted(found)}
+    mask = matching(names, prefix + MASK)
+    return groups | ({MASK: mask} if mask and (spaces is None or spaces.masked) else {})
+
+
+def check_fit(groups: Groups, actions: list[str], spaces: Spaces) -> None:
+    wanted = {key: leaf.size for key, leaf in spaces.observations.items()}
+    wanted |= {MASK: sum(spaces.actions.choices)} if spaces.masked else {}
+    if {key: len(columns) for key, columns in groups.items()} != wanted:
+        needed = ", ".join(_span(state_names(key, size)) for key, size in wanted.items())
+        found = ", ".join(map(_span, groups.values()))
+        raise InputError(f"the task needs the columns {needed}, but the file has {found}. Rename, add or remove some.")
+    if len(actions) != spaces.actions.width:
+        raise InputError(f"the actions are {spaces.actions}, but the file has {_span(actions)}. Give a column to each.")
+
+
+def implied_spaces(groups: Groups, action_leaves: dict[str, Leaf], definition: SpacesDefinition) -> Spaces:
+    """A column with a name of its own is one number, and numbered columns are a vector."""
+    leaves = {}
+    for key, columns in groups.items():
+        if key != MASK:
+            box = Leaf.box(() if columns == [f"{STATE}_{key}"] else [len(columns)])
+            route = () if groups.keys() - {MASK} == {OBSERVATION} else (key,)
+            leaves[key] = Leaf(box.shape, box.dtype, box.low, box.high, route=route)
+    for key, count in definition.discrete_states.items():
+        if key not in leaves or leaves[key].size != 1:
+            raise definition.error("discrete_states", f"{key!r} must be one column. The states are {list(leaves)}.")
+        box = Leaf.box((), np.int64, 0, count - 1)
+        leaves[key] = Leaf(box.shape, box.dtype, box.low, box.high, True, leaves[key].route)
+    return Spaces(leaves, action_leaves, MASK in groups)
+
+
+def action_names(spaces: Spaces) -> list[str]:
+    return [ACTION] if spaces.actions.width == 1 else numbered(ACTION, spaces.actions.width)
+
+
+def _span(names: list[str]) -> str:
+    return names[0] if len(names) == 1 else f"{names[0]} to {names[-1]}"

@@ -1,0 +1,1 @@
+"""How good a policy is, judged from episodes that another policy logged."""

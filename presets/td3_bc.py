@@ -1,0 +1,25 @@
+"""TD3+BC on Pendulum-v1, from a controller that acts at random 60% of the time."""
+
+import coach_lite as cl
+from coach_lite.data.experts import pendulum_expert
+
+agent = cl.TD3BCAgentParameters()
+agent.algorithm.discount = 0.98
+agent.algorithm.rate_for_copying_weights_to_target = 0.02
+agent.memory.load_memory_from_file_path = cl.ScriptedDataset(pendulum_expert, steps=30_000, epsilon=0.6)
+
+for network in agent.network_wrappers.values():
+    for embedder in network.input_embedders_parameters.values():
+        embedder.scheme = cl.EmbedderScheme.Empty
+    network.middleware_parameters.scheme = [cl.Dense(64), cl.Dense(64)]
+    network.learning_rate = 1e-3
+    network.batch_size = 128
+
+graph_manager = cl.BatchRLGraphManager(
+    agent_params=agent,
+    env_params=cl.GymVectorEnvironment(level="Pendulum-v1"),
+    schedule_params=cl.ScheduleParameters(
+        improve_steps=cl.TrainingSteps(15_000), steps_between_evaluation_periods=cl.TrainingSteps(1000)
+    ),
+    preset_validation_params=cl.PresetValidationParameters(test=True, min_reward_threshold=-300),
+)
