@@ -28,5 +28,6 @@ graph_manager = cl.BasicRLGraphManager(
         improve_steps=cl.EnvironmentSteps(150_000),
         steps_between_evaluation_periods=cl.EnvironmentSteps(5000),
     ),
+    # Below the usual 475, since a horizon of 128 steps hardly sees the cart drift off the track. Chance scores 22.
     preset_validation_params=cl.PresetValidationParameters(test=True, min_reward_threshold=400),
 )

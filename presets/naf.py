@@ -26,5 +26,6 @@ graph_manager = cl.BasicRLGraphManager(
         improve_steps=cl.EnvironmentSteps(60_000),
         steps_between_evaluation_periods=cl.EnvironmentSteps(2000),
     ),
+    # The mark of the actor-critics on this task. Chance scores about -1,200.
     preset_validation_params=cl.PresetValidationParameters(test=True, min_reward_threshold=-200),
 )
