@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -20,7 +20,17 @@ def run(
     device: Device = "auto",
     threads: Threads = None,
     eager: Eager = False,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Step environments on this Ray cluster: HOST:PORT, or auto.")
+    ] = None,
 ) -> None:
     """Train an agent."""
     manager = configured(preset, level, steps, settings)
-    manager.improve(out, seed, resume=resume, start_from=start_from, device=device, threads=threads, eager=eager)
+    launch: dict[str, Any] = {"out": out, "seed": seed, "resume": resume, "start_from": start_from}
+    launch |= {"device": device, "threads": threads, "eager": eager}
+    if ray is None:
+        manager.improve(**launch)
+    else:
+        from ..experiments.sweeps.remote_steps import improve_on_ray
+
+        improve_on_ray(manager, ray, **launch)

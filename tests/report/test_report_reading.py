@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import numpy as np
@@ -118,3 +119,16 @@ def test_a_repeated_seed_counts_once_and_the_finished_copy_is_kept(tmp_path):
     (method,), repeats = group_methods(read_runs([tmp_path])[0])
     assert method.scores("Hopper") == [7]
     assert [item.directory.name for item in repeats] == ["a", "c"]
+
+
+def test_settings_that_do_not_change_learning_do_not_split_a_method(tmp_path):
+    changes = [
+        {},
+        {"checkpoint_params": {"checkpoints_to_keep": 9}, "vis_params": {"tensorboard": True}},
+        {"schedule_params": {"max_evaluation_episode_steps": 5}},
+    ]
+    for seed, change in enumerate(changes):
+        file = write_run(tmp_path / str(seed), seed=seed) / "parameters.json"
+        file.write_text(json.dumps(json.loads(file.read_text()) | change))
+    methods, _ = group_methods(read_runs([tmp_path])[0])
+    assert [[run.identity.seed for run in method.levels["Hopper"]] for method in methods] == [[0, 1], [2]]

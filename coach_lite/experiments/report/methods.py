@@ -1,4 +1,4 @@
-"""Decide which runs are seeds of one method. Runs with different settings are never pooled on a level."""
+"""Decide which runs are seeds of one method. Runs that learn differently are never pooled on a level."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -11,6 +11,12 @@ from .runs import LeftOut, Run
 UNSET = "(none)"
 # The first six stay apart under the common kinds of colour blindness (Okabe and Ito's palette).
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#6F4BB2", "#8C564B", "#7A8B12", "#444444"]
+# These change neither what is learned nor what the final score estimates.
+INCIDENTAL = (
+    *("name", "vis_params", "checkpoint_params", "preset_validation_params", "env_params.num_workers"),
+    *("schedule_params.type", "schedule_params.steps_between_evaluation_periods", "schedule_params.evaluation_steps"),
+    *("schedule_params.final_evaluation_episodes", "schedule_params.num_evaluation_envs"),
+)
 Key = TypeVar("Key", bound=Hashable)
 
 
@@ -61,7 +67,7 @@ def _variants(title: str, runs: list[Run]) -> dict[str, list[Run]]:
             parts = [_variants(f"{name}: {title}", group) for name, group in presets.items()]
             return {name: variant for part in parts for name, variant in part.items()}
     scopes = _by_level(runs) if labelled else [runs]
-    paths = list(dict.fromkeys(path for scope in scopes for path in differing(scope)))
+    paths = list(dict.fromkeys(path for scope in scopes for path in differing(scope) if _matters(path)))
     if not paths:
         return {title: runs}
 
@@ -77,6 +83,10 @@ def _variants(title: str, runs: list[Run]) -> dict[str, list[Run]]:
         settings = ", ".join(f"{_short(path, paths)}={value}" for path, value in zip(telling, shown, strict=True))
         variants[f"{title} ({settings}{rest})"] = variant
     return variants
+
+
+def _matters(path: str) -> bool:
+    return not f"{path}.".startswith(tuple(f"{setting}." for setting in INCIDENTAL))
 
 
 def _short(path: str, paths: list[str]) -> str:

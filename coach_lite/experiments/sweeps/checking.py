@@ -2,9 +2,7 @@
 
 import hashlib
 import json
-import os
 import re
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,8 +12,8 @@ from ...loading import blaming_users_code
 from ...training.run_directory import PARAMETERS, RESULT, RUN, check_unused, read_facts, read_json
 from .forking import Emit
 from .jobs import Variant
+from .user_files import used_files, watching_reads
 
-_MOST_FILE_BYTES = 100 << 20
 _LONGEST_NAME = 100
 
 
@@ -35,22 +33,21 @@ class Checked:
 
 
 def check(emit: Emit, variant: Variant, out: Path | None, seeds: range, caption: str) -> None:
-    """Emits `Checked`, or raises. Without `out`, there are no earlier runs to look at."""
+    """Emits `Checked`, or raises. Without `out` it is for a study, which has no earlier runs but needs scores."""
     from ...training.trainer import Trainer
 
-    opened: list[Any] = []
-    sys.addaudithook(lambda event, arguments: opened.append(arguments[0]) if _reads(event, arguments) else None)
-    manager = variant.manager()
+    with watching_reads() as opened:
+        manager = variant.manager()
     name, level, settings = manager.name or "run", manager.env_params.level, manager.model_dump_json()
-    if not manager.schedule_params.final_evaluation_episodes and out is None:
-        raise InputError("schedule_params.final_evaluation_episodes: is 0, so a trial would have no score. Raise it.")
+    if out is None and not (level and manager.schedule_params.final_evaluation_episodes):
+        raise InputError("a trial would have no score. It needs a level, and final_evaluation_episodes above 0.")
     method = folder_name(", ".join(filter(None, [name, caption])))
     folders = {seed: out / method / folder_name(level) / f"seed_{seed}" for seed in seeds} if out else {}
     results = {seed: result for seed, folder in folders.items() if (result := _earlier(folder, manager, seed))}
     files = {}
     if not out or len(results) < len(seeds):
-        with blaming_users_code(), Trainer(manager, seeds[0], variant.device, threads=1):
-            files = _used_files(variant.preset, list(opened), out) if variant.preset else {}
+        with watching_reads() as also, blaming_users_code(), Trainer(manager, seeds[0], variant.device, threads=1):
+            files = used_files(variant.preset.parent, opened | also) if variant.preset else {}
     graph = json.dumps(json.loads(settings, parse_float=lambda _: None) | {"name": None})
     emit(Checked(name, level, settings, graph, folders, results, files))
 
@@ -67,8 +64,8 @@ def check_values(emit: Emit, variant: Variant, alternatives: list[dict[str, str]
 def folder_name(text: str) -> str:
     """The text itself where it is a harmless name, and otherwise the nearest one with a checksum."""
     text = text.replace(", ", ",")
-    name = re.sub(r"^[.-]|[^\w.,=+-]+", "_", text, flags=re.ASCII)[:_LONGEST_NAME]
-    return name if name == text else f"{name.strip('_')}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+    name = re.sub(r"^[.-]+|[^\w.,=+-]+", "_", text, flags=re.ASCII)[:_LONGEST_NAME]
+    return name if name == text else f"{name.rstrip('_')}_{hashlib.sha256(text.encode()).hexdigest()[:8]}"
 
 
 def _earlier(folder: Path, manager: Any, seed: int) -> dict[str, Any] | None:
@@ -84,22 +81,3 @@ def _earlier(folder: Path, manager: Any, seed: int) -> dict[str, Any] | None:
         # Schedules stretch over the length, so an extended run is not a sample of the longer one.
         raise InputError(f"{folder} has improve_steps of {before:,}, not {now:,}. Undo that, or use another --out.")
     return read_json(folder / RESULT) if (folder / RESULT).exists() else None
-
-
-def _reads(event: str, arguments: tuple[Any, ...]) -> bool:
-    return event == "open" and isinstance(arguments[0], str | Path) and not arguments[2] & (os.O_WRONLY | os.O_RDWR)
-
-
-def _used_files(preset: Path, opened: list[Any], out: Path | None) -> dict[str, bytes]:
-    """The files at or below the preset's folder that were imported or read, apart from libraries."""
-    imported = [vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__")]
-    home, files = preset.parent, {}
-    foreign = [Path(__file__).parents[2], Path(sys.prefix), Path(sys.base_prefix), *([out] if out else [])]
-    skipped = tuple(f"{folder.resolve()}{os.sep}" for folder in foreign if not home.is_relative_to(folder.resolve()))
-    for name in {os.path.abspath(name) for name in [preset, *imported, *opened] if isinstance(name, str | Path)}:
-        if name.startswith(f"{home}{os.sep}") and not name.startswith(skipped):
-            path, parts = Path(name), Path(name).relative_to(home).parts
-            hidden = path != preset and any(p[0] == "." or p in ("__pycache__", "site-packages") for p in parts)
-            if not hidden and path.is_file() and path.stat().st_size <= _MOST_FILE_BYTES:
-                files["/".join(parts)] = path.read_bytes()
-    return dict(sorted(files.items()))

@@ -1,11 +1,12 @@
 """What is asked of a run's process, and what it answers. Presets are loaded only there, each on its own."""
 
+import hashlib
 import pickle
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ...errors import InputError
+from ...errors import InputError, RunError
 from ...loading import load_file
 from ...training.overrides import parse_value
 from ...training.run_directory import RUN, read_json, write_json
@@ -40,10 +41,11 @@ class Variant:
         else:
             manager = load_preset(str(self.preset))
         settings = {path: parse_value(text) for path, text in self.settings.items()}
+        if settings.get("env_params.num_workers"):
+            raise InputError("env_params.num_workers: each of many runs has one core, and no workers. Leave it out.")
         manager = manager.override(settings, self.level, self.steps)
-        for name, on_one_core in (("num_workers", 0), ("num_threads", 1)):
-            if name in type(manager.env_params).model_fields:
-                setattr(manager.env_params, name, on_one_core)
+        if "num_workers" in type(manager.env_params).model_fields:  # the other cores have runs of their own
+            manager = manager.override({"env_params.num_workers": 0})
         return manager
 
 
@@ -58,6 +60,26 @@ class Job:
     mirrored: bool = False
     """Whether the run's files must be sent back, because `out` is on another machine."""
 
+    @property
+    def code(self) -> dict[str, bytes]:
+        return {name: content for name, content in self.files.items() if name.endswith(".py")}
+
+    def check_unchanged(self) -> None:
+        """Each run loads the preset anew, so an edit would put two methods under one name."""
+        for name, content in self.code.items():
+            file = Path(str(self.variant.preset)).parent / name
+            if not file.is_file() or file.read_bytes() != content:
+                raise RunError(f"{file} has changed since the first runs started. Undo that, or use another --out.")
+
+    def stamp(self) -> bool:
+        """Add the label and a checksum of the code to run.json. False if the run began with other code."""
+        facts = read_json(self.out / RUN)
+        checksum = {"code": hashlib.sha256(b"".join(self.code.values())).hexdigest()} if self.code else {}
+        stamped = checksum | facts | ({"label": self.label} if self.label else {})
+        if stamped != facts:
+            write_json(self.out / RUN, stamped)
+        return checksum.items() <= stamped.items()
+
 
 class Progress(NamedTuple):
     share: float
@@ -67,8 +89,3 @@ class Progress(NamedTuple):
 
 class Finished(NamedTuple):
     result: dict[str, Any]
-
-
-def write_label(run: Path, label: str | None) -> None:
-    if label and (facts := read_json(run / RUN)).get("label") != label:
-        write_json(run / RUN, facts | {"label": label})

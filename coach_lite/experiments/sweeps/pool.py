@@ -15,6 +15,7 @@ from ...environments.dividing import usable_cores
 from ...errors import InputError, RunError
 from ...training.run_directory import RUN
 from ...training.signals import DeferredSignals
+from .connecting import cluster_cores, connected
 from .forking import ForkServer
 from .jobs import Job
 from .training import train
@@ -24,25 +25,25 @@ _QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
 class Pool(ExitStack):
-    def __init__(self, cores: int | None, ray: str | None) -> None:
+    def __init__(self, cores: int | None, ray: str | None, device: str) -> None:
         super().__init__()
         if cores is not None and cores < 1:
             raise InputError(f"the number of cores must be at least 1, but got {cores}.")
-        if cores and not ray and cores > usable_cores():
+        if cores and ray is None and cores > usable_cores():
             raise InputError(f"{cores} cores are more than the {usable_cores()} that this process may use. Give fewer.")
+        if ray is not None and device != "cpu":
+            raise InputError(f"runs on Ray train on the CPU, not on {device!r}. Leave --device out.")
         self.stopping = False
-        self.size = self.local_size = (
-            min(cores or allowed_cores(), allowed_cores()) if ray else cores or allowed_cores()
-        )
+        self.size, self.local_size = cores or allowed_cores(), min(cores or usable_cores(), allowed_cores())
         self._thread = threading.local()
         self._cluster = None
         with ExitStack() as stack:
             self._server = stack.enter_context(closing(ForkServer()))
-            if ray:
+            if ray is not None:
+                stack.enter_context(connected(ray))
                 from .cluster import Cluster
 
-                self._cluster = stack.enter_context(Cluster(ray))
-                self.size = cores or self._cluster.cores
+                self._cluster, self.size = Cluster(), cores or cluster_cores()
             self.push(stack.pop_all())
 
     def ask(self, function: Callable[..., None], *arguments: Any) -> list[Any]:

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...errors import InputError, RunError
+from ...training.run_directory import RUN
 from ..presets import find_preset
 from .checking import Checked, check
 from .display import Display
-from .jobs import Finished, Job, Progress, Variant, write_label
+from .jobs import Finished, Job, Progress, Variant
 from .pool import Pool, check_folder, holding, seed_range
 from .values import as_source, caption, check_distinct, choices_of, spread
 
@@ -71,11 +72,12 @@ def sweep(
     check_folder(out)
     bases = [replace(_base(preset), steps=steps, device=device, eager=eager) for preset in presets]
     points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+    places: list[str | None] = [*levels] if levels else [None]
     variants = [
         (replace(base, level=level, settings=fixed | spread(point)), point)
-        for point, level, base in itertools.product(points, [*levels] or [None], bases)
+        for point, level, base in itertools.product(points, places, bases)
     ]
-    with Pool(cores, ray) as pool:
+    with Pool(cores, ray, device) as pool:
         jobs = _plan(pool, variants, out, numbers, label)
         with holding(out):
             return train_all(pool, jobs, quiet)
@@ -100,17 +102,21 @@ def _plan(
 ) -> dict[SweepRun, tuple[Job, str]]:
     """Each run's job and graph, with all the variants of a seed before the next seed."""
     found: dict[int, Checked] = {}
+    contents: dict[bytes, bytes] = {}  # one copy of each file, however many variants use it
 
     def examine(index: int) -> None:
         variant, point = variants[index]
         try:
             (found[index],) = pool.ask(check, variant, out, seeds, caption(point))
+            found[index].files = {name: contents.setdefault(data, data) for name, data in found[index].files.items()}
         except (InputError, RunError) as error:
-            which = ", ".join(filter(None, [variant.preset and variant.preset.stem, caption(point), variant.level]))
+            name = variant.preset.stem if variant.preset else ""
+            which = ", ".join(filter(None, [name, caption(point), variant.level]))
             raise type(error)(f"{which}: {error}" if which else str(error)) from None
 
     pool.each(examine, range(len(variants)), len(variants), local=True)
-    jobs, taken = {}, set()
+    jobs = {}
+    taken: set[object] = set()
     for seed, (index, (variant, point)) in itertools.product(seeds, enumerate(variants)):
         facts = found[index]
         run = SweepRun(facts.name, facts.level, point, seed, facts.folders[seed], facts.results.get(seed))
@@ -126,8 +132,7 @@ def train_all(pool: Pool, jobs: dict[SweepRun, tuple[Job, str]], quiet: bool) ->
     pending = [run for run in jobs if run.result is None]
     starting: dict[SweepRun, str] = {}
     compiled: set[str] = set()
-    for run in jobs.keys() - pending:
-        write_label(run.path, jobs[run][0].label)
+    older = sum(not job.stamp() for job, _ in jobs.values() if (job.out / RUN).exists())
 
     def in_order() -> Iterator[SweepRun]:
         """A run that would only wait for another's compiler gives way to one that has work to do."""
@@ -157,6 +162,10 @@ def train_all(pool: Pool, jobs: dict[SweepRun, tuple[Job, str]], quiet: bool) ->
 
     with Display(count := len(pending), quiet) as display:
         display.say(f"Runs: {len(jobs)}. Already finished: {len(jobs) - count}. Cores: {min(pool.size, count)}.")
+        if older:
+            display.say(
+                f"The code has changed since {older} of these runs began. If it learns differently, delete them."
+            )
         pool.each(work, in_order(), count)
     if failed := [run for run in jobs if run.failure]:
         causes = "".join(f"\n{run}: {run.failure}" for run in failed)

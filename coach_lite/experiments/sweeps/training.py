@@ -1,26 +1,22 @@
 """Trains one job, in the process that was forked for it."""
 
 import os
-import time
 from typing import Any
 
-from ...errors import RunError
 from ...training.callbacks import Callback
 from ...training.counters import unit_of
 from ...training.metrics import Row
 from .forking import Emit
-from .jobs import Finished, Job, Progress, write_label
+from .jobs import Finished, Job, Progress
 from .mirroring import pieces_of
-
-_SECONDS_BETWEEN_MIRRORS = 1.0
 
 
 def train(emit: Emit, job: Job, core: int | None) -> None:
     """Emits the run's messages as text, `Progress`, its files if it is mirrored, and at last `Finished`."""
     variant, reporter = job.variant, _Reporter(emit, job, core)
-    for name, content in job.files.items():
-        if variant.preset and name.endswith(".py") and (file := variant.preset.parent / name).read_bytes() != content:
-            raise RunError(f"{file} has changed since the first runs started. Undo that, or use another --out.")
+    job.check_unchanged()
+    if job.mirrored and variant.preset:
+        os.chdir(variant.preset.parent)
     reporter.pin()
     result = variant.manager().improve(
         job.out,
@@ -41,7 +37,6 @@ class _Reporter(Callback):
         self.emit, self.job, self.core = emit, job, core
         self.all_cores = set() if core is None else os.sched_getaffinity(0)
         self.mirrored: list[Any] = []
-        self.next_look = 0.0
 
     def pin(self) -> None:
         if self.core is not None:
@@ -55,17 +50,15 @@ class _Reporter(Callback):
     def on_start(self, run: Any) -> None:
         self.run, self.mirrored = run, run.checkpoints.newest_first("step")
         self.pin()
-        write_label(run.path, self.job.label)
+        self.job.stamp()
         self.on_metrics({})
 
     def on_metrics(self, row: Row) -> None:
         counters, length = self.run.trainer.counters, self.run.params.schedule_params.improve_steps
         share = 0.0 if counters.heating_up else getattr(counters, unit_of(length)) / max(length.num_steps, 1)
-        if self.job.mirrored and share < 1 and time.monotonic() > self.next_look:
-            if (saved := self.run.checkpoints.newest_first("step")) != self.mirrored:
-                self.mirrored = saved
-                self._mirror()
-            self.next_look = time.monotonic() + _SECONDS_BETWEEN_MIRRORS
+        if self.job.mirrored and share < 1 and (saved := self.run.checkpoints.newest_first("step")) != self.mirrored:
+            self.mirrored = saved
+            self._mirror()
         self.emit(Progress(min(share, 1.0), {name: float(value) for name, value in row.items() if "return" in name}))
 
     def on_end(self, result: dict[str, Any] | None) -> None:

@@ -36,6 +36,7 @@ class Trials:
         except (InputError, RunError) as error:
             if self.pool.stopping:
                 return  # it stays a running trial, which the next command continues
+            self.base.check_unchanged()  # that would fail every later trial too, and is no fault of theirs
             failure = str(error)
         self.study.end(trial, score, failure)
         outcome = "pruned" if score is None else f"return {score:,.1f}"
@@ -59,7 +60,7 @@ class Trials:
         return fmean(scores)
 
     def _train(self, trial: Trial, job: Job, earlier_seeds: int) -> float | None:
-        title, score, quarter = f"trial {trial.number}", None, None
+        title, score, quarter = f"trial {trial.number}", None, 0
         returns: dict[str, list[float]] = defaultdict(list)
         with self.pool.train(job) as events:
             for event in events:

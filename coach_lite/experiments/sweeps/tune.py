@@ -9,13 +9,14 @@ from typing import Any
 
 from ...errors import InputError, RunError, import_extra
 from ...training.overrides import parse_value
-from ...training.run_directory import RESULT, read_json, write_atomically
+from ...training.run_directory import RESULT, read_json
 from ..presets import find_preset
 from .checking import check, check_values
 from .display import Display
 from .jobs import Job, Variant
 from .pool import Pool, check_folder, holding, seed_range
 from .sweep import MOST_RUNS, SweepRun, length_paths, train_all
+from .user_files import write_files
 from .values import as_source, check_distinct, spread
 
 FIRST_SEED = 1000
@@ -88,7 +89,7 @@ def tune(
     check_distinct(["env_params.level"] * bool(level), fixed, spaces, length_paths(steps))
     check_folder(out)
     base = Variant(file := find_preset(preset), fixed, level, steps, device, eager)
-    with Pool(cores, ray) as pool:
+    with Pool(cores, ray, device) as pool:
         pool.ask(check_values, base, [spread({key: text}) for key in spaces for text in extremes(spaces[key])])
         (facts,) = pool.ask(check, base, None, tuning_seeds, "")
         terms = {"settings": json.loads(facts.settings), "seeds": [first_seed, seeds]}
@@ -100,13 +101,13 @@ def tune(
                 pool.each(runner.run, study.trials(count), count)
             if not (complete := study.having(TrialState.COMPLETE)):
                 cause = study.having(TrialState.PRUNED)[-1].user_attrs.get("failure")
-                raise RunError(f"every trial failed. The last: {cause}")
+                raise RunError(f"every trial failed. Correct that, and use another --out. The last: {cause}")
             best = max(complete, key=lambda trial: trial.value or 0.0)
             found = spread(values_of(best))
             name, folder = f"{facts.name}_tuned", out / f"winner_{best.number}"
             changed = replace(base, settings={"name": repr(name)} | fixed | found)
             files = facts.files | {file.name: facts.files[file.name] + _ending(changed).encode()}
-            _write(folder / "preset", files)
+            write_files(folder / "preset", files)
             winner = Variant(folder / "preset" / file.name, device=device, eager=eager)
             jobs = {}
             for seed in fresh_seeds:
@@ -131,11 +132,3 @@ def _ending(variant: Variant) -> str:
         "\n\n# Found by `coach-lite tune`.\nimport coach_lite as cl  # noqa: E402, F811\n\n"
         f"graph_manager = graph_manager.override(\n    {{\n{settings}    }},\n{keywords})\n"
     )
-
-
-def _write(folder: Path, files: dict[str, bytes]) -> None:
-    """A file that is there already is kept, since the user may have edited it."""
-    for name, content in files.items():
-        if not (folder / name).exists():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(folder / name, content)
