@@ -17,6 +17,7 @@ from .buffers import StepBuffers
 from .dividing import choose_workers, divide
 from .levels import Recipe, blaming, creator, find, find_level, simulator_arguments
 from .reading import attribute, describe, failure, goal_function, read_spaces
+from .remote import remote_workers
 from .runner import Plan
 from .share import Share
 from .shipping import Parcel
@@ -92,6 +93,9 @@ class GymEnvironments(Environments):
     def _start_workers(self, params: GymVectorEnvironment, plan: Plan) -> str:
         """Allocate the buffers and start any workers. Returns the end of the description."""
         self.buffers = StepBuffers.allocate(self.spaces, self.num_envs)
+        if start := remote_workers.get():
+            self._workers += start(plan, self.buffers)
+            return f" and {len(self._workers)} on a cluster"
         if params.num_workers is not None:
             count = min(params.num_workers, self.num_envs - 1)
         else:
