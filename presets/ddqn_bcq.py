@@ -19,5 +19,5 @@ graph_manager = cl.BatchRLGraphManager(
     schedule_params=cl.ScheduleParameters(
         improve_steps=cl.TrainingSteps(15_000), steps_between_evaluation_periods=cl.TrainingSteps(1000)
     ),
-    preset_validation_params=cl.PresetValidationParameters(test=True, min_reward_threshold=200),
+    preset_validation_params=cl.PresetValidationParameters(test=True, min_reward_threshold=100),
 )

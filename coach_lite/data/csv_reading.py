@@ -104,7 +104,9 @@ def _count_actions(table: Table, columns: list[str], groups: Groups) -> Discrete
     if MASK in groups:
         return DiscreteActionSpace(num_actions=len(groups[MASK]))
     if ALL_PROBABILITIES in table.positions:
-        return DiscreteActionSpace(num_actions=table.frame[ALL_PROBABILITIES].list.len().mode().max() or 1)
+        counts = table.frame[ALL_PROBABILITIES].list.len().fill_null(0)
+        table.refuse(counts.to_numpy() == 0, ALL_PROBABILITIES, "is not a list of probabilities")
+        return DiscreteActionSpace(num_actions=counts.mode().max())
     seen = np.unique(values)
     if (gaps := seen != np.arange(len(seen))).any():
         problem = f"is an action although {gaps.argmax()} never is, so the number of actions is unclear"

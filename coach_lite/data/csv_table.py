@@ -26,7 +26,7 @@ class Table:
             raise InputError(f"there is no such file{'' if path.is_absolute() else f' in {Path.cwd()}'}.")
         if path.stat().st_size > MOST_BYTES:
             raise InputError(f"it is over the limit of {MOST_BYTES / 1e9:g} GB. Keep fewer episodes.")
-        skipped, self.separator, header = _find_header(path)
+        skipped, self.separator, line_end, header = _find_header(path)
         # A last column that no header names catches the rows that have too many cells.
         self.positions = {normalised(name): str(index) for index, name in enumerate(header) if name.strip()}
         self.counts, self.overflow = Counter(map(normalised, header)), str(len(header))
@@ -35,6 +35,7 @@ class Table:
             has_header=False,
             skip_lines=skipped,
             separator=self.separator,
+            eol_char=line_end,
             schema={str(index): pl.String for index in range(len(header) + 1)},
             missing_columns="insert",
             truncate_ragged_lines=True,
@@ -125,16 +126,16 @@ class Table:
             raise InputError(f"it is not well-formed CSV: {cause:.200}. Look for a quote left open.") from error
 
 
-def _find_header(path: Path) -> tuple[int, str, list[str]]:
-    """The lines before the header, the separator and the names. The header is the line that names `episode_id`."""
-    with path.open(encoding="utf-8-sig", errors="replace", newline="\n") as file:
+def _find_header(path: Path) -> tuple[int, str, str, list[str]]:
+    """The lines before the header, the separator, the line end and the names. The header names `episode_id`."""
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
         for skipped in range(_HEADER_WITHIN):
             line = file.readline(_LONGEST_HEADER)
-            for separator in ",;\t|" if "episode" in line.lower() and "\r" not in line.rstrip() else "":
+            for separator in ",;\t|" if "episode" in line.lower() else "":
                 names = next(csv.reader([line.rstrip("\r\n")], delimiter=separator, skipinitialspace=True))
                 if len(names) > 1 and EPISODE in map(normalised, names):
-                    return skipped, separator, names
+                    return skipped, separator, "\r" if line.endswith("\r") else "\n", names
     raise InputError(
         f"none of its first {_HEADER_WITHIN} lines is a header with the column {EPISODE!r}."
-        " Add that column, or save the file as CSV in UTF-8, with LF or CRLF line ends."
+        " Add that column, or save the file as CSV in UTF-8."
     )

@@ -48,7 +48,7 @@ def record_steps(environments: Environments, act: Act | None, steps: int, epsilo
             buffers.reward,
             buffers.terminated | buffers.truncated | (time == length - 1),
         )
-        for env in np.flatnonzero(done[:, time + 1]):
+        for env in np.flatnonzero(done[:, time + 1]).tolist():
             final = {key: rows[env].copy() for key, rows in buffers.next_observation.items()}
             ends[env, time] = bool(buffers.terminated[env]), final
     terminated, finals = zip(*(ends[place] for place in sorted(ends)), strict=True)

@@ -77,12 +77,13 @@ def estimate(
     if not (0 <= epsilon <= 1 and 0 <= discount <= 1):
         raise InputError(f"epsilon and the discount must lie from 0 to 1, but are {epsilon} and {discount}.")
     if not isinstance(data, Dataset):
-        data = MinariDataset(dataset_id=data) if Path(data).is_dir() else CsvDataset(filepath=data)
+        data = MinariDataset(dataset_id=str(data)) if Path(data).is_dir() else CsvDataset(filepath=str(data))
     policy, ratio = saved.policy(), getattr(saved.params, "train_to_eval_ratio", 1)
     logged = data.build(DataContext(policy.spaces))
     notes = list(logged.notes)
     if getattr(saved.params, "train_to_eval_ratio", 0) == 1:
         notes.append("This run held nothing out. If it learned from this data, these figures are too hopeful.")
-    evaluation = OffPolicyEvaluation(*logged.split(ratio if ratio < 1 else TRAINING_SHARE), discount, epsilon)
+    training, held_out = logged.split(ratio if ratio < 1 else TRAINING_SHARE)
+    evaluation = OffPolicyEvaluation(training, held_out, discount, epsilon)
     name = f"the policy {saved.checkpoint.path.name} of {saved.path}"
     return evaluation.estimate(partial(choices_in, policy), name) | {"notes": notes}

@@ -133,7 +133,7 @@ def _in_words(entry: dict[str, Any]) -> str:
         return f"refused: {entry['refused']}"
     size = entry["effective_sample_size"]
     if entry["low"] is None:
-        interval = f"unreliable: an interval needs {LEAST_FOR_INTERVAL} effective episodes"
+        interval = f"unreliable: under {LEAST_FOR_INTERVAL} effective episodes"
     else:
         interval = f"95% interval {entry['low']:.4g} to {entry['high']:.4g}"
     return f"{entry['value']:<10.4g}{interval}" + ("" if size is None else f", effective sample size {size:,.1f}")

@@ -1,6 +1,6 @@
 """The five estimators. Each is a ratio of two sums over episodes, so one bootstrap serves them all."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -70,7 +70,14 @@ def sequential_doubly_robust(steps: Steps, values: Predictions, discount: float)
 
 def weighted_importance_sampling(steps: Steps, discount: float) -> Figure:
     weights, returns = episode_weights(steps), discounted_returns(steps.lengths, steps.reward, discount)
-    return _bootstrapped(weights * returns, weights, effective_size(weights))
+    figure = _bootstrapped(weights * returns, weights, effective_size(weights))
+    if figure.low is None or figure.high is None:
+        return figure
+    # The weights average 1 in expectation. Any shortfall belongs to rare episodes that the log lacks, which resampling
+    # cannot show, so the interval allows them any return that was logged.
+    missing = 1 - np.exp(min(_log_weights(steps).max() + np.log(weights.mean()), 0))
+    low, high = (float(figure.value + missing * (end - figure.value)) for end in (returns.min(), returns.max()))
+    return replace(figure, low=min(figure.low, low), high=max(figure.high, high))
 
 
 def discounted_returns(lengths: np.ndarray, reward: np.ndarray, discount: float) -> np.ndarray:
@@ -79,14 +86,18 @@ def discounted_returns(lengths: np.ndarray, reward: np.ndarray, discount: float)
 
 def episode_weights(steps: Steps) -> np.ndarray:
     """The product of each episode's ratios, scaled so that the largest is 1, since long products overflow."""
-    with np.errstate(divide="ignore"):
-        logs = _by_episode(steps.lengths, np.log(steps.ratio))
+    logs = _log_weights(steps)
     return np.exp(logs - logs.max()) if np.isfinite(logs.max()) else np.zeros_like(logs)
 
 
 def effective_size(weights: np.ndarray) -> float:
     """Kish's: how many equally weighted samples would be as precise."""
     return float(weights.sum() ** 2 / np.square(weights).sum()) if weights.any() else 0.0
+
+
+def _log_weights(steps: Steps) -> np.ndarray:
+    with np.errstate(divide="ignore"):
+        return _by_episode(steps.lengths, np.log(steps.ratio))
 
 
 def _by_episode(lengths: np.ndarray, terms: np.ndarray) -> np.ndarray:

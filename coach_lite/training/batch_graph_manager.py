@@ -142,6 +142,7 @@ class BatchRLGraphManager(BasicRLGraphManager):
 
     def _generate(self, seed: int) -> LoggedData:
         agent, schedule = self.experience_generating_agent_params, self.experience_generating_schedule_params
+        assert agent is not None
         unused = type(schedule).model_fields.keys() - {"heatup_steps", "improve_steps"}
         schedule.refuse_changed(*sorted(unused), because="the generating agent is not evaluated")
         params = RunParameters(agent_params=agent, env_params=self.env_params, schedule_params=schedule)

@@ -38,6 +38,17 @@ def test_long_episodes_do_not_overflow_the_weights():
     assert estimators.weighted_importance_sampling(steps, 1.0).value == pytest.approx(1000)
 
 
+def test_the_weighted_interval_allows_for_episodes_that_the_log_lacks():
+    """Each step pays 1, doubles the weight or zeroes it, and is the last with chance 0.3: the variance is infinite."""
+    figures = []
+    for random in map(np.random.default_rng, range(60)):
+        lengths = random.geometric(0.3, 400)
+        steps = estimators.Steps(lengths, np.ones(lengths.sum()), 2.0 * random.integers(2, size=lengths.sum()))
+        figures.append(estimators.weighted_importance_sampling(steps, 0.9))
+    covered = [figure.low <= 1 / (1 - 0.7 * 0.9) <= figure.high for figure in figures if figure.low is not None]
+    assert len(covered) > 20 and np.mean(covered) > 0.85
+
+
 @pytest.mark.parametrize("epsilon", [0.0, 0.4])
 def test_estimates_converge(epsilon):
     few, many = (estimated(simulate(episodes, 1), epsilon)["estimates"] for episodes in (400, 40_000))
@@ -54,7 +65,6 @@ def test_intervals_cover_the_truth():
         name: np.mean([each[name]["low"] <= truth()[quantity] <= each[name]["high"] for each in repeats])
         for name, quantity in QUANTITIES.items()
     }
-    print(covered)
     assert all(0.915 <= share <= 0.98 for share in covered.values()), covered
 
 

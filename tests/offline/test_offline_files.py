@@ -45,6 +45,7 @@ def load(tmp_path):
 SAVED = {
     "clean": CLEAN,
     "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
     "semicolons": SEMICOLONS,
     "letter case": CLEAN.replace(LINES[0], LINES[0].title().replace("_", " ")),
     "index": with_column("", *range(5)),
@@ -92,6 +93,7 @@ FAULTS = [
     (with_column("terminated", 0, 1, 1, 0, 1), "row 4, column 'terminated'.*later rows"),
     (with_column("transition_number", 0, 1, 0, 1, 3), "row 6, column 'transition_number'"),
     (CLEAN.replace("reward", "gain"), "no column 'reward'"),
+    (LINES[0] + "\n0,1,2,1,0,", "row 2, column 'all_action_probabilities': the value is missing"),
     (LINES[0], "no rows"),
     ("", "header"),
 ]
@@ -123,7 +125,7 @@ def test_named_states_and_continuous_actions(load):
     definition = cl.SpacesDefinition(action=cl.BoxActionSpace(2, -3, [1, 3]), discrete_states={"gear": 3})
     data = load(text, definition=definition)
     assert data.action.tolist() == [[0.25, -3]] and data.spaces.observations["gear"].categories == [3]
-    with pytest.raises(cl.InputError, match="row 2, column 'action_0': '1.25' is not a number from -3 to 1"):
+    with pytest.raises(cl.InputError, match=r"row 2, column 'action_0': '1\.25' is not a number from -3 to 1"):
         load(text.replace("0.25", "1.25"), definition=definition)
 
 

@@ -48,7 +48,7 @@ def test_it_finds_and_values_the_best_policy_with_no_environment(finished):
         json.loads(CliRunner().invoke(app, ["estimate", str(result["path"]), str(log), "--json"]).output)["estimates"]
         == found
     )
-    with pytest.raises(cl.InputError, match="--level.*estimate"):
+    with pytest.raises(cl.InputError, match=r"--level.*estimate"):
         cl.evaluate(result["path"])
 
 

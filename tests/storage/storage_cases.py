@@ -64,6 +64,8 @@ def tiny_preset(name):
                 part.units = 8
     if isinstance(preset, cl.BatchRLGraphManager):
         preset.agent_params.memory.load_memory_from_file_path.steps = 60
+        algorithm = preset.agent_params.algorithm
+        algorithm.num_consecutive_playing_steps = type(algorithm)().num_consecutive_playing_steps
         return often(preset.override(steps=96))
     settings = {"env_params.num_envs": 2, "env_params.num_workers": 0, "env_params.max_episode_steps": 13}
     settings["schedule_params.heatup_steps"] = cl.EnvironmentSteps(0 if on_policy else 32)

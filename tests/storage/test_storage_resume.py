@@ -56,7 +56,7 @@ def test_every_preset_resumes_exactly_and_loads(name, tmp_path):
             raise
         pytest.skip(str(error))
     assert reference.result["updates"] > 1
-    interrupt(preset, tmp_path / "broken", 73)
+    interrupt(preset, tmp_path / "broken", 74)
     resumed = train(preset, tmp_path / "broken", resume=True)
     assert resumed.said("Resuming at step 74") and not resumed.said("not exact")
     assert_same(tmp_path / "broken", tmp_path / "whole")
