@@ -19,7 +19,7 @@ graph_manager = cl.BasicRLGraphManager(
     agent_params=agent,
     env_params=cl.GymVectorEnvironment(
         level="coach_lite.environments.tasks.exploration_chain:ExplorationChain",
-        additional_simulator_parameters={"chain_length": 40},
+        additional_simulator_parameters={"chain_length": 100},
         num_envs=4,
     ),
     schedule_params=cl.ScheduleParameters(
@@ -27,6 +27,6 @@ graph_manager = cl.BasicRLGraphManager(
         steps_between_evaluation_periods=cl.EnvironmentSteps(1000),
         evaluation_steps=cl.EnvironmentEpisodes(1),
     ),
-    # Walking straight to the far end scores 10, and staying at the near end less than 0.05.
+    # Walking straight to the far end scores 10, and staying at the near end about 0.1.
     preset_validation_params=cl.PresetValidationParameters(test=True, min_reward_threshold=9.9),
 )

@@ -76,7 +76,7 @@ def project_onto_support(atoms: Atoms, support: Tensor) -> Tensor:
 
 
 def huber(error: Tensor, interval: Tensor | float = 1.0) -> Tensor:
-    inside = error.abs().clamp(max=interval)  # type: ignore[arg-type]
+    inside = error.abs().clamp(max=interval)
     return inside * (error.abs() - inside / 2)
 
 

@@ -51,7 +51,7 @@ class PrioritizedExperienceReplay(ExperienceReplay):
         strata = torch.arange(self.sequences, device=self.now.device)
         slot, mass = self.tree.find((strata + self.draws()) / self.sequences)
         start = self.now - (self.now - slot // self.context.num_envs) % self.rows
-        weight = (self.tree.smallest() / mass) ** self.beta()
+        weight = torch.where(mass > 0, (self.tree.smallest() / mass) ** self.beta(), 0)
         batch = self.sequences_from(start, slot % self.context.num_envs)
         return weighted(batch, weight.repeat(self.context.sequence_length))
 

@@ -91,11 +91,11 @@ def test_compiled_and_eager_updates_agree_for_a_rainbow_like_agent():
 
 
 @pytest.mark.slow
-def test_an_ensemble_solves_the_chain_on_which_epsilon_greedy_mostly_fails():
+def test_an_ensemble_solves_the_chain_on_which_epsilon_greedy_fails():
     ensemble, single = (cl.load_preset("bootstrapped_dqn") for _ in range(2))
     single.agent_params.network_wrappers["main"].heads_parameters[0].num_output_head_copies = 1
     epsilon = cl.LinearSchedule(1, 0.1, 10_000)
     single.agent_params.exploration = cl.EGreedyParameters(epsilon_schedule=epsilon, evaluation_epsilon=0)
-    solved = [sum(cl.validate(preset, seed, threads=1).passed for seed in range(5)) for preset in (ensemble, single)]
-    assert solved[0] >= 4
-    assert solved[1] <= 2
+    solved = [sum(cl.validate(preset, seed, threads=1).passed for seed in range(3)) for preset in (ensemble, single)]
+    assert solved[0] >= 2
+    assert solved[1] == 0

@@ -128,7 +128,7 @@ def test_a_time_limit_is_not_the_end_of_the_world(kind):
         params.algorithm.num_consecutive_playing_steps = cl.EnvironmentSteps(2)
     params.algorithm.num_steps_between_copying_online_weights_to_target = cl.TrainingSteps(1)
     params.network_wrappers["main"].learning_rate = cl.LinearSchedule(0.3, 0)
-    trainer = trained(manager(params, f"{__name__}:Constant", steps=300))
+    trainer = trained(manager(params, f"{__name__}:Constant", steps=300, num_envs=1))
     value = trainer.agent.decide(Pass({"observation": torch.ones(1, 1)})).values()
     assert value.item() == pytest.approx(10, abs=0.1)
 

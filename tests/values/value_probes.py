@@ -72,7 +72,7 @@ def memory_of(params, size, n_step=1, batch_size=16, num_envs=1, sequence_length
 
 
 def play(memory, *steps):
-    """Add steps: a reward, or a reward and an ending for each environment. Step t leads from t to t + 1, or to 100 + t."""
+    """Add steps, each a reward or also an ending for each environment. Step t leads to t + 1, or ends at 100 + t."""
     device, count = memory.now.device, len(memory.envs)
 
     def rows(values):
