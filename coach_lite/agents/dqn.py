@@ -12,6 +12,7 @@ from ..heads.distributional import (
 from ..heads.value import QHeadParameters
 from ..memories.prioritized import PrioritizedExperienceReplayParameters
 from ..memories.replay import ExperienceReplayParameters
+from ..networks.head import HeadParameters
 from ..networks.middlewares import FCMiddlewareParameters, MiddlewareScheme
 from ..networks.network import NetworkParameters
 from ..schedules import LinearSchedule
@@ -29,15 +30,18 @@ class DQNAlgorithmParameters(QLearningParameters, ReplayAlgorithmParameters):
     num_consecutive_playing_steps: EnvironmentSteps | EnvironmentEpisodes = EnvironmentSteps(num_steps=4)
 
 
+class DQNNetworkParameters(NetworkParameters):
+    heads_parameters: list[HeadParameters] = [QHeadParameters()]
+    replace_mse_with_huber_loss: bool = True
+
+
 class DQNAgentParameters(OffPolicyAgentParameters):
     """Deep Q-learning (Mnih et al., 2015), with any value head."""
 
     path = "DQNAgent"
 
     algorithm: DQNAlgorithmParameters = DQNAlgorithmParameters()
-    network_wrappers: dict[str, NetworkParameters] = {
-        "main": NetworkParameters(heads_parameters=[QHeadParameters()], replace_mse_with_huber_loss=True)
-    }
+    network_wrappers: dict[str, NetworkParameters] = {"main": DQNNetworkParameters()}
     exploration: ExplorationParameters | None = epsilon_greedy(0.1, 0.05)
 
 
@@ -98,9 +102,8 @@ class BootstrappedDQNAgentParameters(DQNAgentParameters):
 
     algorithm: DQNAlgorithmParameters = DQNAlgorithmParameters(double_q=True)
     network_wrappers: dict[str, NetworkParameters] = {
-        "main": NetworkParameters(
+        "main": DQNNetworkParameters(
             heads_parameters=[QHeadParameters(num_output_head_copies=10, rescale_gradient_from_head_by_factor=0.1)],
-            replace_mse_with_huber_loss=True,
         )
     }
     exploration: ExplorationParameters | None = BootstrappedParameters()

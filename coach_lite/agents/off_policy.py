@@ -43,6 +43,8 @@ class OffPolicyAgent(Agent):
         if self.batch_size is None:
             network = next(iter(self.params.network_wrappers.values()))
             raise network.error("batch_size", "must be a number, since this agent samples from replay.")
+        if not algorithm.num_consecutive_playing_steps.num_steps:
+            raise algorithm.error("num_consecutive_playing_steps", "must be at least 1.")
         self.playing_period = algorithm.num_consecutive_playing_steps
         self.updates_per_round = algorithm.num_consecutive_training_steps
         self.heatup_using_network_decisions = algorithm.heatup_using_network_decisions

@@ -19,6 +19,7 @@ class ValueHead(Head):
     """`forward` gives `Atoms` of [B, outputs, atoms]; `loss` scores one output's [B, atoms] against target `Atoms`."""
 
     auxiliary = False
+    predicts = Atoms
 
     def value_layers(self, atoms: int) -> nn.Module:
         """Layers from features to [B, outputs, atoms], dueling if the parameters say so."""
@@ -27,6 +28,11 @@ class ValueHead(Head):
             raise self.params.error("dueling", "compares actions, but this agent wants one value. Set it to False.")
         per_output = self.layers(outputs * atoms).append(nn.Unflatten(-1, (outputs, atoms)))
         return _Dueling(self.layers(atoms), per_output) if dueling else per_output
+
+    def refuse_unused_settings(self) -> None:
+        super().refuse_unused_settings()
+        if getattr(self.params, "dueling", False) and not any(isinstance(part, _Dueling) for part in self.modules()):
+            raise self.params.error("dueling", f"has no effect: {type(self).__name__} does not call value_layers().")
 
     def priority(self, prediction: Atoms, target: Atoms) -> Tensor:
         """How surprising each row is, for prioritised replay."""
