@@ -4,6 +4,11 @@ from .agents.actor_critic import (
     ActorCriticAlgorithmParameters as ActorCriticAlgorithmParameters,
 )
 from .agents.base import AgentParameters as AgentParameters, AlgorithmParameters as AlgorithmParameters
+from .agents.bcq import (
+    DDQNBCQAgentParameters as DDQNBCQAgentParameters,
+    DDQNBCQAlgorithmParameters as DDQNBCQAlgorithmParameters,
+    NNImitationModelParameters as NNImitationModelParameters,
+)
 from .agents.ddpg import (
     DDPGAgentParameters as DDPGAgentParameters,
     DDPGAlgorithmParameters as DDPGAlgorithmParameters,
@@ -21,9 +26,15 @@ from .agents.dqn import (
     DDQNAgentParameters as DDQNAgentParameters,
     DQNAgentParameters as DQNAgentParameters,
     DQNAlgorithmParameters as DQNAlgorithmParameters,
+    DQNNetworkParameters as DQNNetworkParameters,
     QuantileRegressionDQNAgentParameters as QuantileRegressionDQNAgentParameters,
     QuantileRegressionDQNAlgorithmParameters as QuantileRegressionDQNAlgorithmParameters,
     RainbowDQNAgentParameters as RainbowDQNAgentParameters,
+)
+from .agents.imitation import (
+    BCAgentParameters as BCAgentParameters,
+    CILAgentParameters as CILAgentParameters,
+    CILAlgorithmParameters as CILAlgorithmParameters,
 )
 from .agents.monte_carlo import (
     MixedMonteCarloAgentParameters as MixedMonteCarloAgentParameters,
@@ -66,6 +77,19 @@ from .agents.sac import (
     SoftActorCriticAgentParameters as SoftActorCriticAgentParameters,
     SoftActorCriticAlgorithmParameters as SoftActorCriticAlgorithmParameters,
 )
+from .agents.td3_bc import (
+    TD3BCAgentParameters as TD3BCAgentParameters,
+    TD3BCAlgorithmParameters as TD3BCAlgorithmParameters,
+)
+from .data.base import (
+    BoxActionSpace as BoxActionSpace,
+    Dataset as Dataset,
+    DiscreteActionSpace as DiscreteActionSpace,
+    SpacesDefinition as SpacesDefinition,
+)
+from .data.csv_reading import CsvDataset as CsvDataset
+from .data.minari_reading import MinariDataset as MinariDataset
+from .data.scripted import ScriptedDataset as ScriptedDataset
 from .environments.atari import Atari as Atari
 from .environments.base import EnvironmentParameters as EnvironmentParameters
 from .environments.batched import BatchedEnvironment as BatchedEnvironment
@@ -73,9 +97,13 @@ from .environments.gym import GymVectorEnvironment as GymVectorEnvironment
 from .errors import InputError as InputError, RunError as RunError, SettingError as SettingError
 from .experiments.deployment import TrainedPolicy as TrainedPolicy, load_policy as load_policy
 from .experiments.export import export_onnx as export_onnx
+from .experiments.logged_data import estimate as estimate, record as record
 from .experiments.presets import list_presets as list_presets, load_preset as load_preset
 from .experiments.report.build import report as report
 from .experiments.scoring import evaluate as evaluate
+from .experiments.sweeps.remote_steps import improve_on_ray as improve_on_ray
+from .experiments.sweeps.sweep import sweep as sweep
+from .experiments.sweeps.tune import tune as tune
 from .experiments.validation import validate as validate
 from .exploration.base import (
     Exploration as Exploration,
@@ -162,6 +190,10 @@ from .heads.distributional import (
     RainbowQHeadParameters as RainbowQHeadParameters,
     ReturnDistributionParameters as ReturnDistributionParameters,
 )
+from .heads.imitation import (
+    ClassificationHeadParameters as ClassificationHeadParameters,
+    RegressionHeadParameters as RegressionHeadParameters,
+)
 from .heads.measurements import MeasurementsPredictionHeadParameters as MeasurementsPredictionHeadParameters
 from .heads.naf import NAFHeadParameters as NAFHeadParameters
 from .heads.policy import (
@@ -186,6 +218,7 @@ from .heads.value import (
     ValueHeadParameters as ValueHeadParameters,
     VHeadParameters as VHeadParameters,
 )
+from .memories.balanced import BalancedExperienceReplayParameters as BalancedExperienceReplayParameters
 from .memories.episodic import EpisodicExperienceReplayParameters as EpisodicExperienceReplayParameters
 from .memories.goals import (
     DistanceMetric as DistanceMetric,
@@ -240,6 +273,7 @@ from .schedules import (
     Scheduled as Scheduled,
 )
 from .spaces import ActionSpace as ActionSpace, Leaf as Leaf
+from .training.batch_graph_manager import BatchRLGraphManager as BatchRLGraphManager, NoEnvironment as NoEnvironment
 from .training.callbacks import Callback as Callback
 from .training.graph_manager import BasicRLGraphManager as BasicRLGraphManager
 from .training.settings import (

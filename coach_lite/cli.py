@@ -6,6 +6,7 @@ import typer
 
 from .commands.evaluate import evaluate
 from .commands.export import export
+from .commands.logged_data import estimate, record
 from .commands.presets import list_presets, show, validate
 from .commands.report import report
 from .commands.run import run
@@ -20,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (run, list_presets, show, validate, evaluate, export, sweep, tune, report):
+for command in (run, list_presets, show, validate, evaluate, export, record, estimate, sweep, tune, report):
     app.command("list" if command is list_presets else None)(command)
 
 

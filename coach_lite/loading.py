@@ -15,6 +15,8 @@ from .errors import InputError, RunError, suggest
 
 _FILE_MODULE_PREFIX = "coach_lite_file_"
 _loaded: dict[tuple[Path, bytes], ModuleType] = {}
+_set_aside: dict[Path, dict[str, ModuleType]] = {}  # by folder, the modules whose names another folder has taken
+_ENDS = (".py", "/__init__.py")
 
 
 def load_file(file: Path) -> ModuleType:
@@ -24,14 +26,37 @@ def load_file(file: Path) -> ModuleType:
         raise InputError(f"there is no file {file}")
     source = file.read_bytes()
     module = _loaded.get((file, source)) or ModuleType(_FILE_MODULE_PREFIX + file.stem.replace(".", "_"))
-    sys.modules[module.__name__] = module
+    module.__file__ = str(file)
+    _bring_forward(module)
     if (file, source) not in _loaded:
-        module.__file__ = str(file)
-        if str(file.parent) not in sys.path:
-            sys.path.insert(0, str(file.parent))  # as for a script, so that it can import the files beside it
         exec(compile(source, file, "exec", dont_inherit=True), vars(module))
-        _loaded[file, source] = module
+    _loaded[file, source] = _loaded.pop((file, source), module)  # last, as the latest of this file's contents
     return module
+
+
+def reopen_file(file: Path) -> None:
+    """Make a loaded file the one that its name means again, without reading it anew."""
+    if modules := [module for (path, _), module in _loaded.items() if path == file]:
+        _bring_forward(modules[-1])
+
+
+def _bring_forward(module: ModuleType) -> None:
+    """Make names mean this file and the files beside it, as for a script, though another folder has the same names."""
+    folder = Path(str(module.__file__)).parent
+    sys.modules[module.__name__] = module
+    for other, modules in _set_aside.items():
+        for name in [] if other == folder else list(sys.modules):
+            if _lies_in(other, name) and any((folder / f"{name.partition('.')[0]}{end}").exists() for end in _ENDS):
+                modules[name] = sys.modules.pop(name)
+    sys.modules.update(_set_aside.pop(folder, {}))
+    _set_aside[folder] = {}
+    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+
+
+def _lies_in(folder: Path, name: str) -> bool:
+    """Whether the module of this name was imported from this folder."""
+    file, top = vars(sys.modules[name]).get("__file__") if sys.modules[name] else None, name.partition(".")[0]
+    return isinstance(file, str) and file.startswith((f"{folder}/{top}.py", f"{folder}/{top}/"))
 
 
 def loaded_files() -> list[Path]:

@@ -1,8 +1,10 @@
 """The base of every parameter class: validation, `path`, and a JSON form that keeps subclasses."""
 
+import difflib
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Annotated, Any, ClassVar, Self
 
 import pydantic
@@ -13,6 +15,7 @@ from .loading import reference, resolve
 
 TAG = "type"
 _classes: dict[str, type["Parameters"]] = {}
+_homes: dict[type, ModuleType | None] = {}  # two presets may have one file name, and so one module name
 
 # Redeclaring a field drops its constraints, so they live in reusable types.
 Count = Annotated[int, Field(ge=1)]
@@ -60,10 +63,22 @@ class Parameters(BaseModel):
             raise SettingError(self, name, "belongs to the class. Set it in a subclass.")
         with self._explaining():
             super().__setattr__(name, value)
+        if type(value) in (list, dict) and name in vars(self) and vars(self)[name] == value:
+            vars(self)[name] = value  # pydantic keeps a copy, which later edits of the user's list would miss
+
+    @classmethod
+    def _from_settings(cls, settings: dict[str, Any]) -> Self:
+        """Without a subclass's own constructor, which would put its defaults over these."""
+        made = cls.__new__(cls)
+        Parameters.__init__(made, **settings)
+        return made
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        if "path" in cls.model_fields:
+            raise InputError(f"{cls.__name__}.path must not be a setting. Write `path = ...` with no annotation.")
         _classes[cls.tag()] = cls
+        _homes[cls] = sys.modules.get(cls.__module__)
 
     @classmethod
     def tag(cls) -> str:
@@ -76,7 +91,9 @@ class Parameters(BaseModel):
         """The class with this tag. No user module is imported, so reading a tree runs nobody's code."""
         found = _classes.get(tag) or getattr(sys.modules["coach_lite"], tag, None)
         if found is None:
-            raise InputError(f"the class {tag!r} is unknown. Load the preset that defines it first.")
+            near = difflib.get_close_matches(tag, dir(sys.modules["coach_lite"]), n=1, cutoff=0.8)
+            fix = f"Did you mean {near[0]!r}?" if near else "Load the preset that defines it first."
+            raise InputError(f"the class {tag!r} is unknown. {fix}")
         if not (isinstance(found, type) and issubclass(found, cls)):
             raise InputError(f"{tag} is not a kind of {cls.__name__}")
         return found
@@ -89,7 +106,7 @@ class Parameters(BaseModel):
     @classmethod
     def _follow_tag(cls, value: Any, validate: pydantic.ValidatorFunctionWrapHandler, info: Any) -> Any:
         if isinstance(value, dict) and TAG in value:
-            return cls.subclass(value[TAG])(**{name: item for name, item in value.items() if name != TAG})
+            return cls.subclass(value[TAG])._from_settings({name: item for name, item in value.items() if name != TAG})
         return validate(value)
 
     @pydantic.field_validator("*", mode="before")
@@ -128,13 +145,20 @@ class Parameters(BaseModel):
         if not self.path:
             raise self.error("path", f"{type(self).__name__} names no component. Use a subclass, or set `path`.")
         try:
-            return resolve(self.path, sys.modules.get(declarer.__module__))
+            return resolve(self.path, _homes.get(declarer))
         except InputError as error:
             raise self.error("path", f"{self.path!r} does not resolve: {error}") from error
 
     def build(self, *context: Any, **named_context: Any) -> Any:
         """Make the component. It receives these parameters, then whatever its owner knows and it needs."""
-        return self.component()(self, *context, **named_context)
+        component = self.component()
+        try:
+            return component(self, *context, **named_context)
+        except TypeError as error:
+            if error.__traceback__ and error.__traceback__.tb_next:
+                raise
+            wanted = ", ".join(["params", *(type(item).__name__ for item in context), *named_context])
+            raise self.error("path", f"{error}. Its constructor is called with ({wanted}).") from None
 
     def error(self, field: str, reason: str) -> SettingError:
         return SettingError(self, field, reason)
@@ -169,7 +193,7 @@ class Parameters(BaseModel):
         """A deep copy that shares nothing, validated again: edits inside lists and dicts skip validation."""
         settings = {name: _revalidated(value) for name, value in self}
         try:
-            return type(self)(**settings)
+            return self._from_settings(settings)
         except SettingError as error:
             error.owner = self
             raise

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ..exploration.base import Exploration, ExplorationContext, ExplorationParameters
 from ..exploration.sampling import Sampling
 from ..filters.slots import InputFilter, NoInputFilter, OutputFilter
-from ..functional.batches import Batch
+from ..functional.batches import Batch, Observation
 from ..functional.decisions import Decision
 from ..heads.distributional import ReturnDistributionParameters
 from ..memories.base import Memory, MemoryContext
@@ -101,6 +101,8 @@ class Agent(nn.Module):
         heads = HeadContext(0, context.observations, context.actions, **head_context)
         if not params.network_wrappers or not all(name.isidentifier() for name in params.network_wrappers):
             raise params.error("network_wrappers", "needs a network, with a name of letters, digits and underscores.")
+        if taken := [name for name in params.network_wrappers if hasattr(nn.ModuleDict(), name)]:
+            raise params.error("network_wrappers", f"torch reserves the name {taken[0]!r}. Choose another.")
         self.networks: dict[str, Network] = {
             name: network.build(heads, self.action_input(network)) for name, network in params.network_wrappers.items()
         }
@@ -157,6 +159,9 @@ class Agent(nn.Module):
             fix = "Set it to None." if self.decision in Sampling.accepts else "Use EGreedyParameters, for example."
             problem = f"{type(given).__name__} cannot act on the {self.decision.__name__} that this agent predicts."
             raise self.params.error("exploration", f"{problem if given else 'must be given.'} {fix}")
+
+    def check_on(self, observation: Observation) -> None:
+        """Checks that need to run the networks, made once before training. Only the observation's form counts."""
 
     def decide(self, forward: Pass) -> Decision:
         """What the exploration policy needs in order to act on `forward.observation`."""

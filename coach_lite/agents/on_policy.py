@@ -101,7 +101,6 @@ class PolicyAgent(Agent):
     ) -> None:
         super().__init__(params, context, **head_context)
         self.claim("policy", role, example, ensemble=False)
-        refuse_random_layers(self.policy)
         self.beta_entropy = Scheduled(params.algorithm.beta_entropy)  # type: ignore[attr-defined]
         self.objectives = [Objective(self.losses, list(self.networks))]
 
@@ -112,6 +111,9 @@ class PolicyAgent(Agent):
             raise self.params.error(
                 "exploration", f"{type(self.params.exploration).__name__} {problem} Set it to None."
             )
+
+    def check_on(self, observation: Observation) -> None:
+        refuse_random_layers(self.policy, observation)
 
     def decide(self, forward: Pass) -> ActionDistribution:
         return forward(self.policy)[0].masked(forward.observation.get(MASK))

@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 aten = torch.ops.aten
 _BATCH_NORMS = (aten.native_batch_norm.default, aten.cudnn_batch_norm.default)  # write without declaring it
 _DRAWS = {aten.rand: "uniform_", aten.rand_like: "uniform_", aten.randn: "normal_", aten.randn_like: "normal_"}
-_DRAWS |= {getattr(aten, name): name for name in ("uniform_", "normal_", "exponential_")}
+_DRAWS |= {getattr(aten, name): name for name in ("uniform_", "normal_", "exponential_", "bernoulli_")}
 _HOST_READS = (Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.__repr__)  # never reach the dispatcher
 
 
@@ -77,6 +77,8 @@ class _HostReadGuard(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _HOST_READS:
             raise UntraceableError(f"it reads a tensor's values on the host ({func.__name__})")
+        if func == Tensor.data.__set__:  # type: ignore[attr-defined]
+            raise UntraceableError("it assigns to a tensor's .data rather than changing it in place")
         return func(*args, **(kwargs or {}))
 
 
@@ -105,7 +107,7 @@ class _Recorder(TorchDispatchMode):
         arguments = [*map(self._text, args), *(f"{key}={self._text(value)}" for key, value in kwargs.items())]
         result = self._run_without_lasting_writes(func, args, kwargs)
         name = f"v{len(self.lines)}"
-        if method := _DRAWS.get(func.overloadpacket):
+        if (method := _DRAWS.get(func.overloadpacket)) and not any(isinstance(item, Tensor) for item in args[1:]):
             in_place, numbers = method == func.overloadpacket.__name__, torch.zeros_like(result)
             self.draws.append(partial(getattr(numbers, method), *(args[1:] if in_place else ())))
             func, arguments = ("aten.copy_", arguments[:1]) if in_place else ("aten.clone", [])

@@ -1,13 +1,16 @@
 """Makes steps fast: compiled libraries on the CPU, captured graphs on CUDA, and eager where neither is faithful."""
 
+import pickle
+import random
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
+import numpy as np
 import torch
 from torch import nn
 
 from . import cpu, cuda
-from .python_state import PythonState
+from .python_state import PythonState, is_users
 from .recording import Recording, UntraceableError, record
 
 Step = Callable[[], None]
@@ -16,10 +19,15 @@ Step = Callable[[], None]
 def record_faithfully(step: Step, modules: Sequence[nn.Module], device: torch.device) -> Recording:
     """Record `step`, or raise `UntraceableError` if replaying the recording would not do what calling it does."""
     state = PythonState(part for module in modules for part in module.modules())
+    streams = random.getstate(), np.random.get_state()
     try:
         first, second = record(step, device), record(step, device)
     finally:
-        changed = state.undo_changes()
+        changed = state.changes(undo=True)
+        if pickle.dumps(streams) != pickle.dumps((random.getstate(), np.random.get_state())):
+            changed.append("NumPy's or Python's random stream")
+            random.setstate(streams[0])
+            np.random.set_state(streams[1])
     if changed:
         raise UntraceableError(f"it changes {changed[0]} in Python")
     if first.source != second.source or not all(
@@ -27,6 +35,21 @@ def record_faithfully(step: Step, modules: Sequence[nn.Module], device: torch.de
     ):
         raise UntraceableError("two calls ran different operations, so it depends on state outside its tensors")
     return first
+
+
+class UsersState:
+    """Watches the Python state of users' components once their steps are compiled."""
+
+    def __init__(self, modules: Sequence[nn.Module], say: Callable[[str], None]) -> None:
+        parts = [part for module in modules for part in module.modules() if is_users(part)]
+        self.state, self.say = PythonState(parts), say
+        self.has_hooks = any(hasattr(part, "end_round") for part in parts)
+        """Whether any of them runs code between rounds of updates."""
+
+    def changed(self) -> bool:
+        if changes := self.state.changes():
+            self.say(f"Running eagerly from now on, which is slower, because {changes[0]} changed in Python.")
+        return bool(changes)
 
 
 def rehearse(steps: Mapping[str, Step], modules: Sequence[nn.Module], device: torch.device) -> None:

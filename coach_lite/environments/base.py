@@ -26,6 +26,7 @@ class Episode(NamedTuple):
 
 
 class EnvironmentParameters(Parameters):
+    positional = True
     default_stack_size: ClassVar[int | None] = None
     """How many observations the default input filter stacks."""
     default_reward_clipping: ClassVar[tuple[float, float] | None] = None

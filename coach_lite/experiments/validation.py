@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+from ..off_policy_evaluation.estimates import score_of
 from ..training.callbacks import Callback
 from ..training.graph_manager import BasicRLGraphManager
 from ..training.metrics import Row
@@ -41,8 +42,8 @@ class _Judge(Callback):
         return self.best_mean is not None and self.best_mean >= self.threshold
 
     def on_metrics(self, row: Row) -> bool:
-        if "evaluation_return" in row and row["episodes"] <= self.budget:
-            self.returns.append(row["evaluation_return"])
+        if (score := score_of(row)) is not None and row["episodes"] <= self.budget:
+            self.returns.append(score)
             if len(self.returns) >= EVALUATIONS:
                 mean = fmean(self.returns[-EVALUATIONS:])
                 self.best_mean = mean if self.best_mean is None else max(mean, self.best_mean)

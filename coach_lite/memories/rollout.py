@@ -45,7 +45,7 @@ class Rollout(Memory):
 
     def shuffle(self) -> None:
         count = self.size // self.context.sequence_length
-        epochs = torch.rand(self.epochs, count, device=self.now.device).argsort(-1)
+        epochs = torch.stack([torch.randperm(count, device=self.now.device) for _ in range(self.epochs)])
         self.order.view(self.epochs, -1).copy_(epochs.repeat(1, 2)[:, : self.order.numel() // self.epochs])
         self.cursor.zero_()
 

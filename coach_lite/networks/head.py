@@ -60,6 +60,8 @@ class Head(nn.Module):
     """False for the kinds of head that only an agent can train."""
     uses_huber = False
     """Whether it reads `context.huber`."""
+    predicts: type = object
+    """What `forward` must return."""
     only_for: Literal["one Discrete action", "continuous actions"] | None = None
     """The action space that it needs, if it does not take them all."""
 
@@ -83,11 +85,11 @@ class Head(nn.Module):
         return stack.append(output)
 
     def forward(self, features: Tensor) -> Any:
-        raise NotImplementedError(f"{type(self).__name__} must define forward(features)")
+        raise self.params.error("path", f"{type(self).__name__} must define forward(features).")
 
     def loss(self, prediction: Any, target: Any) -> Tensor:
         """One loss for each row, unreduced."""
-        raise NotImplementedError(f"{type(self).__name__} must define loss(prediction, target)")
+        raise self.params.error("path", f"{type(self).__name__} must define loss(prediction, target).")
 
     def refuse_unused_settings(self) -> None:
         if not self.summary:

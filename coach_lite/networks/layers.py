@@ -16,6 +16,7 @@ Activation = Literal["relu", "tanh", "sigmoid", "elu", "selu", "leaky_relu", "si
 Initializer = Literal["xavier", "normalized_columns", "orthogonal"]
 DropoutRate = Annotated[float, Field(ge=0, lt=1)]
 
+_MOST_WEIGHTS = 1_000_000_000
 _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "relu": nn.ReLU,
     "tanh": nn.Tanh,
@@ -55,6 +56,8 @@ class Dense(Layer):
 
 class DenseLayer(nn.Linear):
     def __init__(self, params: Dense, shape: Shape) -> None:
+        if (weights := math.prod(shape) * params.units) > _MOST_WEIGHTS:
+            raise params.error("units", f"makes {weights:,} weights, and a layer may have {_MOST_WEIGHTS:,}.")
         super().__init__(math.prod(shape), params.units)
 
     def forward(self, input: Tensor) -> Tensor:

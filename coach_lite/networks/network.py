@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..errors import InputError
 from ..functional.batches import Observation
 from ..parameters import Count
 from ..schedules import Scheduled
@@ -21,6 +22,11 @@ from .towers import Tower, TowerParameters
 
 class NetworkParameters(OptimizerParameters, TowerParameters):
     path = "Network"
+    elsewhere = {
+        "learning_rate_decay_rate": "Give learning_rate a schedule, such as ExponentialSchedule.",
+        "learning_rate_decay_steps": "Give learning_rate a schedule, such as ExponentialSchedule.",
+        "create_target_network": "An agent makes the target networks that it needs. Delete the line.",
+    }
 
     heads_parameters: list[HeadParameters] = []
     """The heads that the agent needs, in any order, and any auxiliary heads."""
@@ -68,13 +74,22 @@ class Branch(nn.Module):
         if self.gradient_factor is not None and torch.is_grad_enabled():
             streams = [x.detach() + self.gradient_factor() * (x - x.detach()) for x in streams]
         copies = self.params.num_output_head_copies
-        return [member(streams[index // copies]) for index, member in enumerate(self.members)]
+        if streams[0].shape[1:] != (self.tower.size,):
+            problem = f"gives features of shape {tuple(streams[0].shape[1:])}, but its `size` is {self.tower.size}"
+            raise InputError(f"{type(self.tower.streams[0]).__name__} {problem}. Set self.size in its constructor.")
+        predictions = [member(streams[index // copies]) for index, member in enumerate(self.members)]
+        if not isinstance(predictions[0], self.head.predicts):
+            kinds = f"{self.head.predicts.__name__}, not {type(predictions[0]).__name__}"
+            raise self.params.error("path", f"{type(self.head).__name__}.forward must return {kinds}.")
+        return predictions
 
     def loss(self, predictions: Sequence[Any], targets: Sequence[Any]) -> Tensor:
         """The weighted loss of each row, given one prediction and one target for each member."""
         return self.total([m.loss(p, t) for m, p, t in zip(self.members, predictions, targets, strict=True)])
 
     def total(self, losses: Sequence[Tensor]) -> Tensor:
+        if not isinstance(losses[0], Tensor):
+            raise self.params.error("path", f"{type(self.head).__name__}.loss must return a tensor, not {losses[0]!r}.")
         return self.loss_weight() * sum(losses[1:], losses[0])
 
 
@@ -97,8 +112,21 @@ class Network(nn.Module):
             for index, head in enumerate(params.heads_parameters)
         ]
         self.heads = nn.ModuleList(self.branches)
-        if context.huber and not any(branch.head.uses_huber for branch in self.branches):
-            raise params.error("replace_mse_with_huber_loss", "no head here has a squared error. Set it to False.")
+        if context.huber and not any(branch.head.uses_huber for branch in self.branches):  # DQN's default may stay
+            params.refuse_changed("replace_mse_with_huber_loss", because="no head here has a squared error")
+        if params.batch_size == 1 and any(isinstance(layer, nn.BatchNorm1d) for layer in self.modules()):
+            raise params.error("batch_size", "must be at least 2 for batch norm.")
+        self._refuse_unregistered_layers()
+
+    def _refuse_unregistered_layers(self) -> None:
+        weights = set(self.parameters())
+        for module in self.modules():
+            for name, held in vars(module).items():
+                for item in held.values() if type(held) is dict else held if type(held) in (list, tuple) else ():
+                    hidden = item.parameters() if isinstance(item, nn.Module) else [item]
+                    if any(isinstance(weight, nn.Parameter) and weight not in weights for weight in hidden):
+                        problem = f"{type(module).__name__}.{name} holds weights in a plain {type(held).__name__}"
+                        raise self.params.error("", f"{problem}, where they would never learn. Use torch's ModuleList.")
 
 
 class Pass:

@@ -37,7 +37,7 @@ class StackParameters(Parameters):
 
     def refuse_layer_settings(self, *fields: str) -> None:
         """For an empty scheme. The activation is let through, since presets set it everywhere before emptying one."""
-        self.refuse_changed("batchnorm", "dropout_rate", *fields, because="the scheme has no layers")
+        self.refuse_changed("batchnorm", "dropout_rate", "initializer", *fields, because="the scheme has no layers")
 
 
 def make_layer(

@@ -9,7 +9,7 @@ from pydantic import PrivateAttr
 from pydantic_core import PydanticSerializationError
 
 from ..errors import InputError
-from ..loading import blaming_users_code
+from ..loading import blaming_users_code, reopen_file
 from ..spaces import Spaces
 from ..units import EnvironmentSteps
 from .callbacks import Callback, TensorBoard
@@ -28,6 +28,8 @@ class BasicRLGraphManager(RunParameters):
     _preset: Path | None = PrivateAttr(None)
 
     def revalidated(self) -> Self:
+        if self._preset:
+            reopen_file(self._preset)
         with self.naming_settings():
             copy = super().revalidated()
         copy._preset = self._preset
@@ -44,6 +46,8 @@ class BasicRLGraphManager(RunParameters):
             for path, value in (settings or {}).items():
                 set_setting(copy, path, value)
             if steps is not None:
+                if any(path.startswith("schedule_params.improve_steps") for path in settings or {}):
+                    raise InputError("--steps and schedule_params.improve_steps both set the length. Give only one.")
                 heatup = copy.schedule_params.heatup_steps
                 before = heatup.num_steps if isinstance(heatup, EnvironmentSteps) else 0
                 if steps <= before:

@@ -55,6 +55,9 @@ class Learner(nn.Module):
             totals.drain(averages)
         broken = [name for name, (total, _) in averages.sums.items() if "loss/" in name and not math.isfinite(total)]
         broken += [f"the network {name!r}" for name, part in self.optimizers.items() if not part.flat.isfinite().all()]
+        for name, part in self.optimizers.items():
+            if any(weight.untyped_storage().data_ptr() != part.flat.data_ptr() for weight in part.weights):
+                raise RunError(f"a weight of {name!r} was replaced through .data and no longer learns. Use copy_.")
         if broken:
             raise RunError(
                 f"learning has diverged: {broken[0]} is not finite. Try a lower learning_rate, clip_gradients,"

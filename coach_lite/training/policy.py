@@ -50,7 +50,8 @@ class Policy(nn.Module):
 
     def forward(self, raw: Observation, state: PolicyState, deterministic: bool = True) -> tuple[Tensor, PolicyState]:
         """The environment's action rows and the next state. Unless `deterministic`, it acts as in evaluation."""
-        observation, next_state = self.input_filter(raw), {}
+        observation = self.input_filter(raw)
+        next_state: PolicyState = {}
         for key, stacking in self.input_filter.stacking.items():
             frame, started = observation[key].unsqueeze(1), state[STARTED]
             shifted = torch.cat([state[f"frames/{key}"][:, 1:], frame], 1)

@@ -211,6 +211,7 @@ class Run:
                 if row:
                     self.journal.add(row | (self.evaluator.in_training() if evaluate_now else {}), self.seconds)
                     self.stopped = not trainer.finished and self.journal.report()  # the last row awaits its score
+                    trainer.check_python_state()  # callbacks can reach users' components
                 if wait is not None and self.seconds >= next_save:
                     next_save = self.seconds + max(wait, self._save() * _TRAINING_TIME_PER_SAVING_TIME)
             self._save()

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..compiler.steps import compile_steps, rehearse
+from ..compiler.steps import UsersState, compile_steps, rehearse
 from ..memories.rollout import Rollout
 from ..networks.summary import count_work
 from ..schedules import Scheduled
@@ -28,6 +28,7 @@ class Trainer:
 
     def __init__(self, params: RunParameters, seed: int = 0, device: str = "cpu", threads: int | None = None) -> None:
         self.params, self.seed, self.counters, self.averages = params, seed, Counters(), Averages()
+        self._watch: UsersState | None = None
         with ExitStack() as stack, params.naming_settings():
             available = torch.get_num_threads()
             stack.callback(torch.set_num_threads, available)
@@ -46,6 +47,7 @@ class Trainer:
             self.memory = self.experience.connect(self.policy.to(self.device))
             self.learner = Learner(self.agent, self.memory)
             self._bind_schedules()
+            self.agent.check_on(self.memory.current())
             rehearse(self.experience.steps | self.learner.steps, self._modules(), self.device)
             self.close = stack.pop_all().close
 
@@ -86,8 +88,19 @@ class Trainer:
 
     def compile(self, say: Callable[[str], None] = print) -> None:
         steps = compile_steps(self.learner.steps | self.experience.steps, self._modules(), self.device, say)
+        self._eager_steps = self.learner.steps | self.experience.steps
+        self._use(steps)
+        self._watch = UsersState(self._modules(), say)
+
+    def _use(self, steps: dict[str, Callable[[], None]]) -> None:
         for owner in (self.experience, self.learner):
             owner.steps.update({name: steps[name] for name in owner.steps})
+
+    def check_python_state(self) -> None:
+        """Go back to the eager steps if code outside them has changed something that compiling froze."""
+        if self._watch and self._watch.changed():
+            self._use(self._eager_steps)
+            self._watch = None
 
     def begin(self) -> None:
         seed_globals(stream(self.seed, Stream.TRAINING), self.device)
@@ -138,18 +151,25 @@ class Trainer:
     def learn(self, rounds: int) -> None:
         agent, counters, memory = self.agent, self.counters, self.memory
         self._can_sample = self._can_sample or memory.can_sample()
-        counters.steps_at_last_round = counters.steps
-        self._seek(self._learning_schedules, counters.steps)
+        # A rollout learns with the values from its start, or the last one would meet a rate that has decayed to 0.
+        counters.steps_at_last_round = counters.steps - (memory.size if isinstance(memory, Rollout) else 0)
+        self._seek(self._learning_schedules, counters.steps_at_last_round)
         for _ in range(rounds if self._can_sample else 0):
             agent.begin_round(memory)
+            self._after_hook()
             for _ in range(agent.updates_per_round):
                 self.learner.update(counters.updates)
                 counters.updates += 1
                 if self._moves_in_rounds and self._moves_in_rounds.due():
                     self.learner.move_targets()
             self.averages.add_means(agent.end_round(memory))
+            self._after_hook()
             if isinstance(memory, Rollout) and len(self.policy.pre_network_filter.chains):
                 self.policy.pre_network_filter.update(memory.stored(*memory.addresses()))
+
+    def _after_hook(self) -> None:
+        if self._watch and self._watch.has_hooks:
+            self.check_python_state()
 
     def _end_heatup_if_due(self) -> None:
         heatup = self.params.schedule_params.heatup_steps
@@ -163,8 +183,16 @@ class Trainer:
     def metrics(self) -> Row:
         """The counters, the means since the last call, and the value of each setting that follows a schedule."""
         self.learner.collect(self.averages)
-        scheduled = {_short_name(name): float(part.tensor) for name, part in self.schedules.items()}
+        scheduled = {self._column(name): float(part.tensor) for name, part in self.schedules.items()}
         return {**self.counters.totals(), **self.averages.drain(), **scheduled}
+
+    def _column(self, path: str) -> str:
+        """A schedule's name in the metrics: that of the head or network that has it, if any, and its own."""
+        *owners, setting = path.split(".")
+        if "heads" in owners:
+            network, index = owners[owners.index("heads") - 1], int(owners[owners.index("heads") + 1])
+            return f"schedule/{self.agent.networks[network].branches[index].name}/{setting}"
+        return f"schedule/{owners[-1]}/{setting}" if "networks" in owners else f"schedule/{setting}"
 
     def _tensors(self) -> Iterator[tuple[str, Tensor]]:
         yield from ((f"learner/{name}", tensor) for name, tensor in self.learner.state_dict().items())
@@ -197,9 +225,3 @@ class Trainer:
 def _only_learns(name: str) -> bool:
     """Whether a schedule can wait for the next round of updates, which saves moving it on every step."""
     return "exploration" not in name and "filter" not in name
-
-
-def _short_name(name: str) -> str:
-    *owners, setting = name.split(".")
-    network = [owners[owners.index(group) + 1] for group in ("networks", "online", "targets") if group in owners]
-    return "/".join(["schedule", *network, setting])

@@ -82,10 +82,12 @@ def test_no_step_reads_on_the_host_or_makes_a_tensor_on_the_default_device(name)
 
 def first_updates(name, device, compiled):
     """What the compiler said, and the metrics of a shipped preset after its first updates."""
-    run = cl.load_preset(name).override({"env_params.num_workers": 0})
+    run = cl.load_preset(name)
+    if hasattr(run.env_params, "num_workers") and not isinstance(run, cl.BatchRLGraphManager):
+        run.env_params.num_workers = 0
     if isinstance(heatup := run.schedule_params.heatup_steps, cl.EnvironmentSteps):
         heatup.num_steps = min(heatup.num_steps, 64)
-    if hasattr(run.agent_params, "memory"):
+    if hasattr(run.agent_params, "memory") and not isinstance(run, cl.BatchRLGraphManager):
         run.agent_params.memory.max_size = (cl.MemoryGranularity.Transitions, 5000)
     try:
         trainer = Trainer(run, device=device)

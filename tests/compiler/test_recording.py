@@ -1,4 +1,5 @@
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,12 +20,17 @@ class Part(nn.Module):
         self.left, self.right = self.flat[:4].view(2, 2), self.flat[4:]
         self.norm = nn.BatchNorm1d(2)
         self.count, self.history, self.rng = 0, [], np.random.default_rng(0)
+        self.helper = SimpleNamespace(inner=SimpleNamespace(mean=torch.zeros(())), counts=[[0]])
+
+    def count_globally(self):
+        count_in_a_global()
 
     @torch.no_grad()
     def step(self):
         literal = torch.tensor([1.0, 2.0])
         literal += self.right
         self.left.add_(torch.randn(2, 2) + torch.empty(2).uniform_(3, 4))
+        self.right.add_(nn.functional.dropout(literal) + torch.rand(2))
         self.flat.mul_(0.5)
         self.right.add_(self.norm(self.left.T).sum(0) + literal + self.left[0] + torch.rand_like(literal))
 
@@ -44,7 +50,7 @@ def test_recording_changes_nothing_and_replaying_does_what_calling_does():
     assert not torch.equal(called.flat, Part().flat)
 
 
-def count_in_a_global(part):
+def count_in_a_global():
     global calls
     calls += 1
 
@@ -60,9 +66,12 @@ UNFAITHFUL = {
     "own stream": (lambda part: part.flat.add_(part.rng.random() > 2), "Part.rng"),
     "own generator": (lambda part: part.flat.normal_(generator=torch.Generator()), "Generator"),
     "counter": (lambda part: setattr(part, "count", part.count + 1), "Part.count"),
-    "global counter": (count_in_a_global, "calls"),
+    "global counter": (Part.count_globally, "calls"),
     "list": (lambda part: part.history.append(1), "Part.history"),
     "rebound buffer": (lambda part: setattr(part, "flat", part.flat * 0.9), "Part.flat"),
+    "helper object": (lambda part: setattr(part.helper.inner, "mean", part.flat[0] * 0), "Part.helper.inner.mean"),
+    "nested list": (lambda part: part.helper.counts[0].append(1), "Part.helper.counts"),
+    "data": (lambda part: setattr(part.flat, "data", part.flat * 0.9), r"\.data"),
     "hidden state": (lambda part, ticks=iter(range(99)): part.flat.add_(torch.tensor(next(ticks))), "outside"),  # noqa: B008
 }
 

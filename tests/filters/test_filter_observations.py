@@ -9,8 +9,12 @@ from coach_lite.filters.images import (
     ObservationRescaleToSizeFilter,
     ObservationRGBToYFilter,
 )
-from coach_lite.filters.selection import ObservationCropFilter, ObservationMoveAxisFilter, ObservationSqueezeFilter
-from coach_lite.filters.selection import ObservationReductionBySubPartsNameFilter as Reduction
+from coach_lite.filters.selection import (
+    ObservationCropFilter,
+    ObservationMoveAxisFilter,
+    ObservationReductionBySubPartsNameFilter as Reduction,
+    ObservationSqueezeFilter,
+)
 from coach_lite.filters.stacking import ObservationStackingFilter
 from coach_lite.filters.values import ObservationClippingFilter, ObservationToUInt8Filter
 from coach_lite.spaces import Leaf

@@ -13,8 +13,7 @@ from coach_lite.filters.base import ObservationFilter, ObservationTransform
 from coach_lite.filters.normalization import ObservationNormalizationFilter as Normalize
 from coach_lite.filters.slots import InputFilter, NoInputFilter, NoOutputFilter, OutputFilter
 from coach_lite.filters.stacking import ObservationStackingFilter as Stack
-from coach_lite.filters.values import ObservationClippingFilter as Clip
-from coach_lite.filters.values import RewardRescaleFilter as Rescale
+from coach_lite.filters.values import ObservationClippingFilter as Clip, RewardRescaleFilter as Rescale
 from coach_lite.spaces import ActionSpace, Leaf, flatten_space
 
 BOX = spaces.Box(-9, 9, (1,))

@@ -8,8 +8,7 @@ import pytest
 from storage_cases import At, assert_same, checkpoints, edit_json, interrupt, snapshot, tiny, train
 
 import coach_lite as cl
-from coach_lite.training import checkpoints as checkpoint_module
-from coach_lite.training import run as run_module
+from coach_lite.training import checkpoints as checkpoint_module, run as run_module
 
 
 @pytest.fixture(scope="module")

@@ -14,8 +14,7 @@ import pytest
 from storage_cases import assert_same, checkpoints, interrupt, tiny, tiny_preset, train
 
 import coach_lite as cl
-from coach_lite.training import checkpoints as checkpoint_module
-from coach_lite.training import run as run_module
+from coach_lite.training import checkpoints as checkpoint_module, run as run_module
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="forks")]
 ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, Path(__file__).parents[:3]))}
