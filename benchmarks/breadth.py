@@ -1,4 +1,4 @@
-"""Times every agent eagerly and compiled, at its preset's batch size and at ten times that, and the work around runs."""
+"""Times every agent, eager and compiled, at its preset's batch size and ten times that; and the work around runs."""
 
 import argparse
 import subprocess

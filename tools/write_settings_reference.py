@@ -13,7 +13,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "settings.md"
 INTRODUCTION = """# Settings
 
 Generated from the parameter classes by `tools/write_settings_reference.py`. A class lists the settings that it adds or
-gives another default, and links to the classes whose settings it also has. `coach-lite show PRESET` prints a whole tree.
+gives another default, and links to the classes whose settings it also has.
 """
 
 

@@ -35,5 +35,6 @@ def small_run(name, level=None):
         network.learning_rate = 0.03
         for head in network.heads_parameters:
             head.num_output_head_copies = min(head.num_output_head_copies, 3)
-    level = level or ("Pendulum-v1" if name in CONTINUOUS else "CartPole-v1")
+    # Episodes of one length would all have CartPole's same return, and leave REINFORCE nothing to learn.
+    level = level or ("Pendulum-v1" if name in (*CONTINUOUS, "PolicyGradients") else "CartPole-v1")
     return manager(agent, level, steps=32, heatup=0 if agent.component().on_policy else 16, max_episode_steps=7)

@@ -43,7 +43,7 @@ OTHER_VALUES = {
     "clip_low": 0.5,
     "clip_high": -0.5,
     "lamb": 100,
-    "squash_mean": False,
+    "load_memory_from_file_path": cl.ScriptedDataset(policy=None, steps=40),
     "dnd_size": 4,
     "scale_measurements_targets": [3],
     "DND_key_error_threshold": 1e3,
@@ -65,6 +65,8 @@ def other_value(node, field):
         return 3  # for REINFORCE this is a limit, which stops the run
     if field in OTHER_VALUES:
         return OTHER_VALUES[field]
+    if field == "squash_mean":
+        return value is False  # None squashes
     if isinstance(value, bool):
         return not value
     if isinstance(value, enum.Enum):
@@ -117,7 +119,7 @@ def fields_to_try():
 
 
 def build(name, exploration):
-    run = small_run(name, "Pendulum-v1" if name in ("TrustRegionPPO", "PolicyGradients") else None)
+    run = small_run(name, "Pendulum-v1" if name == "TrustRegionPPO" else None)
     if name == "ACER":
         run.agent_params.algorithm.max_KL_divergence = 1e-4
     if name == "NEC":

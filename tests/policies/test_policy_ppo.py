@@ -30,17 +30,18 @@ def test_the_surrogate_stops_gaining_outside_the_clip_range_but_not_losing():
 
 
 def test_all_terms_of_the_loss_match_torchs_distributions():
-    trainer = run(small(cl.PPOAgentParameters, learning_rate=0.03, target_kl_divergence=1e-4), Aim, actions="box")
+    trainer = run(small(cl.PPOAgentParameters, learning_rate=0.03, target_kl_divergence=1e-6), Aim, actions="box")
     agent, batch = trainer.agent, trainer.memory.sample()
+    agent.policy.head.scale.raw.data += 0.2  # far enough for the squared excess to count
     new, old = (
         torch.distributions.Normal(*d.parts[0]) for d in (agent.decide(Pass(batch.observation)), batch.extras["old"])
     )
     kl, advantage = torch.distributions.kl_divergence(old, new)[:, 0], batch.extras["advantage"]
     ratio = (new.log_prob(batch.action) - old.log_prob(batch.action)).exp()[:, 0]
     terms = agent.losses(batch).terms
-    assert kl.mean() > 2e-4
+    assert kl.mean() > 2e-6
     close(terms["ppo"], -ratio * (advantage - advantage.mean()) / advantage.std(), 1e-4)
-    close(terms["kl_penalty"], 1.5 * kl + 1000 * (kl.mean() - 2e-4) ** 2, 1e-4)
+    close(terms["kl_penalty"], 1.5 * kl + 1000 * (kl.mean() - 2e-6) ** 2, 1e-4)
     close(terms["entropy"], -0.01 * new.entropy()[:, 0])
     close(terms["v"], (agent.value(batch.observation) - batch.reward) ** 2)
 

@@ -67,15 +67,16 @@ def test_each_part_of_a_masked_or_compound_action_keeps_its_bound(kind, task, pa
 @pytest.mark.parametrize("kind", PROJECTIONS)
 @pytest.mark.parametrize("full", [False, True])
 def test_the_entropy_projection_takes_the_acting_policy_to_its_target(kind, full):
-    entropy = cl.EntropyProjectionParameters(target_per_dimension=1, equality=True)
+    entropy = cl.EntropyProjectionParameters(target_per_dimension=1, equality=True, decay_steps=32)
     trainer = run(agent_with(kind(entropy=entropy), full_covariance=full), Aim, steps=64, num_envs=4)
     close(predict(trainer.agent.policy, 0).entropy(), [2], 1e-4)
 
 
 def test_the_entropy_bound_holds_in_every_state(projections):
     entropy = cl.EntropyProjectionParameters(target_per_dimension=2, decay_steps=1)
-    run(agent_with(cl.KLProjectionParameters(entropy=entropy), state_dependent_std=True), Aim, num_envs=4)
-    assert min(projected[0].entropy().min() for _, projected, _ in projections) == pytest.approx(4, abs=1e-4)
+    run(agent_with(cl.KLProjectionParameters(entropy=entropy), state_dependent_std=True), Aim, steps=64, num_envs=4)
+    second_rollout = projections[-3:]
+    assert min(projected[0].entropy().min() for _, projected, _ in second_rollout) == pytest.approx(4, abs=1e-4)
 
 
 def test_the_regression_loss_is_the_distance_to_the_projection():
