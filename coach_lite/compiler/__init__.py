@@ -1,1 +1,1 @@
-"""The fast path. Torch's private APIs are used in this package and nowhere else."""
+"""The fast path. Torch's private compiler and dispatcher APIs are used here and nowhere else."""
