@@ -55,7 +55,7 @@ def _tanh(x: Tensor) -> Any:
     if x.dtype != torch.float32:
         return NotImplemented
     x = x.clamp(-_TANH_LIMIT, _TANH_LIMIT)
-    square = x * x
+    square: Any = x * x
     top, bottom = (reduce(lambda total, term: total * square + term, terms) for terms in _TANH_POLYNOMIALS)
     return (x * top / bottom).clamp(-1, 1)
 

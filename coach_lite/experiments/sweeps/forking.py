@@ -26,7 +26,7 @@ from ...errors import InputError, RunError
 Emit = Callable[[Any], None]
 _PROGRAM = f"import json, sys; sys.path[:] = json.loads(sys.argv[1]); from {__name__} import serve; serve()"
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-_PRELOADED = ("coach_lite.training.graph_manager", "coach_lite.environments.gym", "torch._dynamo")
+_PRELOADED = ("coach_lite.training.graph_manager", "coach_lite.environments.gym")
 
 
 class ForkServer:
