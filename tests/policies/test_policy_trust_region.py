@@ -103,7 +103,8 @@ def test_a_projection_for_gaussians_refuses_choices(actions):
 
 @pytest.mark.slow
 def test_compiled_and_eager_updates_agree_on_a_full_covariance():
-    agent = agent_with(cl.KLProjectionParameters(mean_bound=1e-3), full_covariance=True, state_dependent_std=True)
+    projection = cl.KLProjectionParameters(mean_bound=1e-3, cov_bound=1e-4)
+    agent = agent_with(projection, full_covariance=True, state_dependent_std=True)
     agent.network_wrappers["main"].learning_rate = 3e-3
     graph_manager, notices = manager(agent, Aim, steps=96, num_envs=4), []
     eager, compiled = (trained(graph_manager, compiled=fast, say=notices.append) for fast in (False, True))
