@@ -1,4 +1,4 @@
-"""Trust-region PPO for MuJoCo."""
+"""Trust-region PPO for MuJoCo. Choose the task with --level."""
 
 import coach_lite as cl
 
