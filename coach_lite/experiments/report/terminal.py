@@ -13,7 +13,8 @@ from .table import Table
 def print_report(table: Table, left_out: list[LeftOut], written: list[Path]) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    grid.add_column("Method", overflow="fold")
+    longest = max(len(printable(row.method)) for _, rows in table.sections() for row in rows)
+    grid.add_column("Method", overflow="fold", no_wrap=longest <= console.width // 4)  # notes give way before names
     for heading in ("Runs", "IQM", "P(improvement)"):
         grid.add_column(heading, justify="right", no_wrap=True)
     grid.add_column("Note", overflow="fold", style="yellow")
