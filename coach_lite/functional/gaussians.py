@@ -5,7 +5,7 @@ whatever depends on the scale alone has the scale's batch shape. Nothing here re
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -45,7 +45,7 @@ class DiagonalGaussian(NamedTuple):
         return self.mean
 
     def kl(self, other: "DiagonalGaussian") -> Tensor:
-        return 0.5 * mahalanobis(other, self.mean) + self.covariance_kl(other)
+        return _kl(self, other)
 
     def detach(self) -> "DiagonalGaussian":
         return DiagonalGaussian(*map(Tensor.detach, self))
@@ -82,7 +82,7 @@ class CholeskyGaussian(NamedTuple):
         return self.mean
 
     def kl(self, other: "CholeskyGaussian") -> Tensor:
-        return 0.5 * mahalanobis(other, self.mean) + self.covariance_kl(other)
+        return _kl(self, other)
 
     def detach(self) -> "CholeskyGaussian":
         return CholeskyGaussian(*map(Tensor.detach, self))
@@ -123,7 +123,7 @@ class RootGaussian(NamedTuple):
         return self.mean
 
     def kl(self, other: "RootGaussian") -> Tensor:
-        return 0.5 * mahalanobis(other, self.mean) + self.covariance_kl(other)
+        return _kl(self, other)
 
     def detach(self) -> "RootGaussian":
         return RootGaussian(*map(Tensor.detach, self))
@@ -150,6 +150,11 @@ def _ratio_kl(ratio: Tensor) -> Tensor:
 
 def _log_prob(gaussian: Gaussian, x: Tensor) -> Tensor:
     return -0.5 * mahalanobis(gaussian, x) - (gaussian.log_det_scale() + gaussian.mean.shape[-1] * _LOG_SQRT_2PI)
+
+
+def _kl(gaussian: Gaussian, other: Any) -> Tensor:
+    """`other` has the same form as `gaussian`."""
+    return 0.5 * mahalanobis(other, gaussian.mean) + gaussian.covariance_kl(other)
 
 
 def _entropy(gaussian: Gaussian) -> Tensor:
