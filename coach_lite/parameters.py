@@ -10,6 +10,7 @@ from typing import Annotated, Any, ClassVar, Self
 import pydantic
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from . import porting
 from .errors import InputError, SettingError, suggest
 from .loading import reference, resolve
 
@@ -89,6 +90,8 @@ class Parameters(BaseModel):
     @classmethod
     def subclass(cls, tag: str) -> type[Self]:
         """The class with this tag. No user module is imported, so reading a tree runs nobody's code."""
+        if tag in porting.CLASSES:
+            raise InputError(f"the class {tag!r} is unknown. {porting.CLASSES[tag]}")
         found = _classes.get(tag) or getattr(sys.modules["coach_lite"], tag, None)
         if found is None:
             near = difflib.get_close_matches(tag, dir(sys.modules["coach_lite"]), n=1, cutoff=0.8)
@@ -164,9 +167,8 @@ class Parameters(BaseModel):
         return SettingError(self, field, reason)
 
     def no_such_setting(self, name: str) -> SettingError:
-        return self.error(
-            name, f"no such setting. {self.elsewhere.get(name) or suggest(name, type(self).model_fields)}"
-        )
+        advice = self.elsewhere.get(name) or porting.SETTINGS.get(name) or suggest(name, type(self).model_fields)
+        return self.error(name, f"no such setting. {advice}")
 
     def refuse_changed(self, *fields: str, because: str) -> None:
         """Refuse settings that were moved from their defaults but would have no effect."""

@@ -5,7 +5,7 @@ import importlib
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,7 @@ class Recipe:
     """Whether the wrappers might change rewards or end an episode before the game is over."""
 
     def make(self, index: int) -> tuple[gymnasium.Env, Scorekeeper | None]:
+        _quieten_mujoco()
         env = self.creators[index % len(self.creators)]()
         if not isinstance(env, gymnasium.Env):
             fix = "Use BatchedEnvironment for it" if hasattr(env, "num_envs") else "Subclass gymnasium.Env"
@@ -41,6 +42,17 @@ class Recipe:
         for wrap in self.wrappers:
             env = wrap(env)
         return env, keeper
+
+
+def _quieten_mujoco() -> None:
+    """By itself it prints a model's warnings for every copy, and leaves a log file in the working directory."""
+    if (mujoco := sys.modules.get("mujoco")) and mujoco.get_mju_user_warning() is None:
+        mujoco.set_mju_user_warning(_show_once)
+
+
+@cache
+def _show_once(message: str) -> None:
+    print(f"MuJoCo: {message}", file=sys.stderr)
 
 
 @contextmanager

@@ -41,6 +41,10 @@ class Middleware(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         return self.layers(features)
 
+    def probe(self, features: Tensor) -> Tensor:
+        """The output for rows that each start an episode."""
+        return self(features)
+
 
 class FCMiddlewareParameters(MiddlewareParameters):
     """Fully connected layers."""
@@ -65,6 +69,9 @@ class RecurrentMiddleware(Middleware):
     def step(self, embedded: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """The output and the next state. An episode starts with a state of zeros."""
         raise NotImplementedError
+
+    def probe(self, features: Tensor) -> Tensor:
+        return self.step(self.embed(features), features.new_zeros(len(features), self.state_size))[0]
 
     def unroll(self, features: Tensor, stored: Tensor, restart: Tensor) -> tuple[Tensor, Tensor]:
         outputs, state = [], stored[0]

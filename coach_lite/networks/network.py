@@ -22,11 +22,6 @@ from .towers import Tower, TowerParameters
 
 class NetworkParameters(OptimizerParameters, TowerParameters):
     path = "Network"
-    elsewhere = {
-        "learning_rate_decay_rate": "Give learning_rate a schedule, such as ExponentialSchedule.",
-        "learning_rate_decay_steps": "Give learning_rate a schedule, such as ExponentialSchedule.",
-        "create_target_network": "An agent makes the target networks that it needs. Delete the line.",
-    }
 
     heads_parameters: list[HeadParameters] = []
     """The heads that the agent needs, in any order, and any auxiliary heads."""

@@ -1,6 +1,7 @@
 """A tower is the embedders, the merger and the middleware: all that lies below the heads."""
 
 from enum import StrEnum
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +12,7 @@ from ..parameters import Parameters
 from ..spaces import ACTION, OBSERVATION, Leaf, assign_keys
 from .embedders import InputEmbedderParameters, join
 from .layers import Dense
-from .middlewares import FCMiddlewareParameters, MiddlewareParameters, RecurrentMiddleware
+from .middlewares import FCMiddlewareParameters, Middleware, MiddlewareParameters, RecurrentMiddleware
 
 
 class EmbeddingMergerType(StrEnum):
@@ -45,6 +46,7 @@ class Tower(nn.Module):
         self.merged_size = sizes[0] if self.merger == EmbeddingMergerType.Sum else sum(sizes)
         middleware = params.middleware_parameters
         self.streams = nn.ModuleList(middleware.build(self.merged_size, dense) for _ in range(middleware.num_streams))
+        _refuse_unused_scheme(middleware, self.streams[0], self.merged_size)
         if middleware.num_streams > 1 and not list(self.streams.parameters()):
             raise middleware.error("num_streams", "has no effect on an empty scheme. Use num_output_head_copies.")
         self.size: int = self.streams[0].size  # type: ignore[assignment]
@@ -63,6 +65,16 @@ class Tower(nn.Module):
             for stream, state in zip(self.streams, stored, strict=True)
         ]
         return [features for features, _ in unrolled], [state for _, state in unrolled]
+
+
+def _refuse_unused_scheme(params: MiddlewareParameters, stream: Any, features: int) -> None:
+    weights = [weight for weight in stream.layers.parameters() if weight.requires_grad]
+    if not weights or type(stream).__module__ == Middleware.__module__ or not torch.is_grad_enabled():
+        return
+    output = stream.eval().probe(torch.zeros(2, features, requires_grad=True)).sum()
+    if not output.requires_grad or all(x is None for x in torch.autograd.grad(output, weights, allow_unused=True)):
+        problem = f"has no effect, because {type(stream).__name__} does not use self.layers."
+        raise params.error("scheme", f"{problem} Call them, or set it to Empty.")
 
 
 def _embedder_inputs(

@@ -38,11 +38,6 @@ class SimpleSchedule(ScheduleParameters):
 
 
 class VisualizationParameters(Parameters):
-    elsewhere = {
-        "dump_csv": "metrics.csv is always written. Delete the line.",
-        **dict.fromkeys(("render", "dump_mp4", "dump_gifs"), "Watch or film a policy with `coach-lite evaluate`."),
-    }
-
     steps_between_metrics: Count = 1000
     """Environment steps between rows of metrics.csv, rounded up to whole rollouts."""
     print_networks_summary: bool = False
