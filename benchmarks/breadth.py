@@ -76,7 +76,7 @@ def full_replay(memory, size, folder):
             trainer.step()
         while trainer.memory.now <= trainer.memory.rows:  # stepping the environment too would only take longer
             for _ in range(1000):
-                trainer.actor.steps["observe"]()
+                trainer.steps["observe"]()
         notes, arrays = trainer.state()
         saving = best_time(lambda: write_checkpoint(folder / "step", notes, trainer.policy, arrays))
         return best_time(trainer.learner.steps["update"], 300), saving

@@ -125,7 +125,7 @@ def _check_losses(trainer: Trainer) -> None:
             return unwatched(*arguments)
 
     with torch.no_grad():
-        agent.begin_round(trainer.memory)
+        trainer.learner.begin_round()
     batch = agent.sample(trainer.memory)
     objective = next(objective for objective in agent.objectives if agent.network_of(branch) in objective.networks)
     with mock.patch.object(branch.head, "loss", watched):

@@ -91,6 +91,8 @@ class Agent(nn.Module):
     """The time between rounds of updates. `make_memory` sets it and the next."""
     updates_per_round: int
     heatup_using_network_decisions = False
+    compiles_rounds = False
+    """Whether `begin_round` and `end_round` are the same tensor operations each time, and worth compiling."""
 
     def __init__(self, params: AgentParameters, context: AgentContext, **head_context: Any) -> None:
         super().__init__()
@@ -180,8 +182,8 @@ class Agent(nn.Module):
         return memory.sample()
 
     def begin_round(self, memory: Any) -> None:
-        """Runs eagerly before each round of updates."""
+        """Runs before each round of updates."""
 
     def end_round(self, memory: Any) -> dict[str, Tensor]:
-        """Runs eagerly after each round of updates, and returns metrics."""
+        """Runs after each round of updates, and returns metrics."""
         return {}

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from ..exploration.base import ExplorationParameters
 from ..exploration.noise import AdditiveNoiseParameters, OUProcessParameters
@@ -141,7 +142,10 @@ class DDPGAgent(ContinuousControlAgent):
     def actor_losses(self, batch: Batch) -> Losses:
         prediction = self.decide(Pass(batch.observation, Mode.LEARN))
         value = self.values(self.critic, batch.observation, prediction.action)[0].mean()
-        terms = {self.actor.name: self.actor.loss([prediction], [value])}
+        terms = self.actor_terms(prediction, value, batch)
         if not self.action_penalty.always_zero and prediction.unsquashed is not None:
             terms["action_penalty"] = self.action_penalty() * prediction.unsquashed.square().mean(-1)
         return Losses(terms)
+
+    def actor_terms(self, prediction: DeterministicAction, value: Tensor, batch: Batch) -> dict[str, Tensor]:
+        return {self.actor.name: self.actor.loss([prediction], [value])}

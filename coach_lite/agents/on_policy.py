@@ -58,8 +58,8 @@ class RolloutAgent(Agent):
     def make_memory(self, context: Callable[..., MemoryContext]) -> Memory:
         algorithm: Any = self.params.algorithm
         memory = Rollout(algorithm, context(n_step=1), algorithm.rollout_steps(self.context.num_envs), self.epochs)
-        # Short rollouts would spend most of their time on eager annotation, so a lone update does it, compiled.
-        self.update_annotates = memory.updates == 1 and not self.reuses_rollout
+        self.update_annotates = memory.updates == 1 and not self.reuses_rollout  # one step to compile, and to call
+        self.compiles_rounds = not self.update_annotates
         self.playing_period, self.updates_per_round = EnvironmentSteps(num_steps=memory.size), memory.updates
         with torch.no_grad():
             memory.annotate(self.annotate(memory.everything()))  # sets the columns aside, for the compiler to find
@@ -72,7 +72,6 @@ class RolloutAgent(Agent):
     def begin_round(self, memory: Rollout) -> None:
         if not self.update_annotates:
             memory.annotate(self.annotate(memory.everything()))
-            memory.shuffle()
 
     @torch.no_grad()
     def sample(self, memory: Rollout) -> Batch:

@@ -60,10 +60,9 @@ class PolicyGradientsAgent(PolicyAgent):
         return FreshEpisodes(algorithm, context(n_step=1), algorithm.num_steps_between_gradient_updates)
 
     def begin_round(self, memory: FreshEpisodes) -> None:
-        self.episodes = memory.take()  # none, if so many ended together that an earlier round took them all
-        self.updates_per_round = int(self.episodes is not None)
-        if self.episodes is not None:
-            memory.select(self.episodes, self.rescaled(self.episodes))
+        self.updates_per_round = int(memory.episodes is not None)
+        if memory.episodes is not None:
+            memory.select(memory.episodes, self.rescaled(memory.episodes))
 
     def rescaled(self, episodes: Episodes) -> Tensor:
         returns, episode, age = episodes.future_return, episodes.episode, episodes.age
@@ -86,11 +85,9 @@ class PolicyGradientsAgent(PolicyAgent):
         return Losses({self.policy.name: loss} | self.entropy_bonus(policy), {"entropy": entropy})
 
     def end_round(self, memory: FreshEpisodes) -> dict[str, Tensor]:
-        if self.episodes is None:
+        if memory.episodes is None:
             return {}
-        if len((filters := memory.context.pre_network).chains):  # only now, so that learning saw what acting did
-            filters.update(memory.stored(self.episodes.time[None], self.episodes.env))
-        return {"share_of_steps_used": memory.weight.count_nonzero() / self.episodes.steps_ended}
+        return {"share_of_steps_used": memory.weight.count_nonzero() / memory.episodes.steps_ended}
 
 
 def _episode_means(values: Tensor, episode: Tensor) -> Tensor:

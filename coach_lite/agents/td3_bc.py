@@ -1,12 +1,14 @@
 """TD3+BC (Fujimoto and Gu, 2021): the actor's loss is -alpha Q(s, pi(s)) / mean |Q| + (pi(s) - a)^2."""
 
+from torch import Tensor
+
 from ..filters.normalization import ObservationNormalizationFilter
 from ..filters.slots import InputFilter
 from ..functional.batches import Batch
-from ..networks.network import Mode, Pass
+from ..functional.decisions import DeterministicAction
 from ..schedules import Scheduled, ScheduledNonNegative
 from ..spaces import OBSERVATION
-from .base import AgentContext, Losses
+from .base import AgentContext
 from .ddpg import DDPGAgent, TD3AgentParameters, TD3AlgorithmParameters
 
 
@@ -29,14 +31,7 @@ class TD3BCAgent(DDPGAgent):
         super().__init__(params, context)
         self.alpha = Scheduled(params.algorithm.alpha)
 
-    def actor_losses(self, batch: Batch) -> Losses:
-        prediction = self.decide(Pass(batch.observation, Mode.LEARN))
-        value = self.values(self.critic, batch.observation, prediction.action)[0].mean()
+    def actor_terms(self, prediction: DeterministicAction, value: Tensor, batch: Batch) -> dict[str, Tensor]:
         scaled = self.alpha() * value / value.detach().abs().mean().clamp(min=1e-8)
-        terms = {
-            self.actor.name: self.actor.loss([prediction], [scaled]),
-            "cloning": (prediction.action - batch.action).square().mean(-1),
-        }
-        if not self.action_penalty.always_zero and prediction.unsquashed is not None:
-            terms["action_penalty"] = self.action_penalty() * prediction.unsquashed.square().mean(-1)
-        return Losses(terms)
+        cloning = (prediction.action - batch.action).square().mean(-1)
+        return super().actor_terms(prediction, scaled, batch) | {"cloning": cloning}

@@ -1,44 +1,52 @@
-"""The process that turns recordings into libraries with AOTInductor. Its arguments are folders with a job in each."""
+"""The process that turns recordings into libraries with Inductor. Its arguments are folders with a job in each."""
 
 import json
 import multiprocessing
 import shutil
 import sys
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch._inductor.compile_fx  # imported once, before the workers fork
+from torch._inductor.codecache import CppCodeCache
+from torch._inductor.utils import get_code
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from .cpu import JOB, LIBRARY
+from .cpu import JOB, LIBRARY, PROGRAM, load
+from .linking import link
 from .recording import define_step
 from .rewrites import REWRITES
+
+
+class _Libraries(CppCodeCache):
+    cpp_compile_command_flags = {"include_pytorch": True}
+
+    @classmethod
+    def _get_uncompiled_header(cls, device: str) -> str:
+        return "torch/csrc/inductor/cpp_prefix.h"
 
 
 def build(folder: Path) -> None:
     job = json.loads((folder / JOB).read_text())
     torch.set_num_threads(job["threads"])
-    inputs = tuple(torch.empty(shape, dtype=getattr(torch, dtype)) for shape, dtype in job["signature"])
+    inputs: list[Any] = [torch.empty(shape, dtype=getattr(torch, dtype)) for shape, dtype in job["signature"]]
+    options = {
+        "fallback_random": True,  # torch's own generator, so that compiled and eager runs draw the same numbers
+        "pattern_matcher": False,  # its rewrites assume frozen weights
+        "reorder_for_locality": False,  # moving a read past a write makes it copy a whole replay memory
+        "graph_partition": False,
+        "fx_graph_cache": False,  # a hit would generate no code
+        "cpp.threads": job["threads"],
+        "cpp.min_chunk_size": 16384,  # waking a second thread costs more than a small loop
+    }
     with torch.no_grad():
         graph = make_fx(define_step(job["source"]), REWRITES, tracing_mode="fake")(*inputs)
-        options = {
-            "fallback_random": True,  # torch's own generator, so that compiled and eager runs draw the same numbers
-            "pattern_matcher": False,  # its rewrites assume frozen weights
-            "reorder_for_locality": False,  # moving a read past a write makes it copy a whole replay memory
-            "cpp.threads": job["threads"],
-            "cpp.min_chunk_size": 16384,  # waking a second thread costs more than a small loop
-            "aot_inductor.output_path": str(folder / LIBRARY),
-        }
-        if hasattr(torch._inductor.config.aot_inductor, "enable_line_tables"):
-            options["aot_inductor.enable_line_tables"] = False  # debug information slows the compiler
-        torch._inductor.aot_compile(graph, inputs, options=options)
-    for calls in list(folder.glob("*.wrapper.json")):  # operators with no C interface, which the runner looks up
-        calls.rename((folder / LIBRARY).with_suffix(".json"))
-    for path in list(folder.iterdir()):
-        if path.is_dir():
-            shutil.rmtree(path)
-        elif path.suffix == ".cpp":
-            path.unlink()
+        module = get_code(torch._inductor.compile, graph, inputs, options)[0]
+    native, program = link(module, job["threads"])
+    shutil.copyfile(_Libraries.load(native)._name, folder / LIBRARY)
+    (folder / PROGRAM).write_text(program)
+    load(folder, inputs)  # so that a program which cannot load counts as not compiled
     (folder / JOB).unlink()
 
 

@@ -1,5 +1,6 @@
 """Keeps one compiled library for each recording in a cache on disk, and loads it."""
 
+import ctypes
 import hashlib
 import json
 import os
@@ -10,14 +11,16 @@ import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import torch
 from filelock import FileLock
+from torch import Tensor
 
 from .recording import Recording
 
-LIBRARY = "step.so"
-JOB = "job.json"
+JOB, LIBRARY, PROGRAM = "job.json", "step.so", "step.py"
+_BUILDER = ("building", "linking", "products", "rewrites")
 
 
 def cache_directory() -> Path:
@@ -42,25 +45,30 @@ def compile_recordings(
     compiled: dict[str, Callable[[], None]] = {}
     for name, entry in entries.items():
         if _whole(entry):
-            runner = torch._C._aoti.AOTIModelContainerRunnerCpu(str(entry / LIBRARY), 1)
-            compiled[name] = recordings[name].replaying(runner.run)
+            compiled[name] = recordings[name].replaying(load(entry, recordings[name].inputs))
         else:
             say(f"The {name} step runs eagerly, which is slower, because it did not compile. See {log}.")
     return compiled
 
 
+def load(folder: Path, inputs: list[Tensor]) -> Callable[[], None]:
+    names: dict[str, Any] = {}
+    exec((folder / PROGRAM).read_text(), names)
+    return names["bind"](inputs, ctypes.CDLL(str(folder / LIBRARY)))
+
+
 def _checksum(entry: Path) -> str:
-    return hashlib.sha256((entry / LIBRARY).read_bytes()).hexdigest()
+    return hashlib.sha256((entry / LIBRARY).read_bytes() + (entry / PROGRAM).read_bytes()).hexdigest()
 
 
 def _whole(entry: Path) -> bool:
-    """An entry names its library's checksum, since loading one that a crash cut short would kill the process."""
-    return (entry / LIBRARY).exists() and (entry / _checksum(entry)).exists()
+    """An entry names its checksum, since loading a library that a crash cut short would kill the process."""
+    return all((entry / name).exists() for name in (LIBRARY, PROGRAM)) and (entry / _checksum(entry)).exists()
 
 
 def _toolchain(compiler: str) -> dict[str, object]:
     """All that shapes a library besides the recording. Leaving something out would allow a stale entry."""
-    builder = b"".join((Path(__file__).parent / name).read_bytes() for name in ("building.py", "rewrites.py"))
+    builder = b"".join((Path(__file__).parent / f"{name}.py").read_bytes() for name in _BUILDER)
     return {
         "threads": torch.get_num_threads(),
         "torch": [torch.__version__, torch.version.git_version],

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -36,7 +37,7 @@ def _fused(recording: Recording) -> Callable[..., Any]:
 class _Graph:
     def __init__(self, recording: Recording, function: Callable[..., Any]) -> None:
         self.inputs = recording.inputs  # the graph knows only their addresses
-        device, step = self.inputs[0].device, recording.replaying(lambda inputs: function(*inputs))
+        device, step = self.inputs[0].device, recording.replaying(partial(function, *self.inputs))
         # Capture needs a real call first, whose writes and random draws are then undone.
         before = [(tensor, tensor.cpu()) for tensor in recording.written]
         self.graph = torch.cuda.CUDAGraph()

@@ -36,16 +36,16 @@ class Recording:
     draws: list[Callable[[], object]]
     """These fill inputs with random numbers. Inside the program, the compiler would be free to reorder them."""
 
-    def replaying(self, program: Callable[[list[Tensor]], object]) -> Callable[[], None]:
-        """The step, given its compiled source."""
-        draws, inputs = self.draws, self.inputs
+    def replaying(self, program: Callable[[], Any]) -> Callable[[], None]:
+        """The step, given its source compiled and bound to `inputs`."""
+        draws = self.draws
 
         def step() -> None:
             for draw in draws:
                 draw()
-            program(inputs)
+            program()
 
-        return step
+        return step if draws else program
 
     @property
     def signature(self) -> list[tuple[list[int], str]]:

@@ -6,28 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch._inductor import inductor_prims, ir, lowering, mkldnn_ir
+from torch._inductor import inductor_prims
+
+from .products import affine, product
 
 aten = torch.ops.aten
-# BLAS here is MKL, which does not use AVX-512 on AMD processors and so is half as fast. oneDNN costs 10 µs a call.
-_LARGE = 1_000_000
 _WIDE_ROW = 256
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
-
-
-def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Any:
-    """A thin product fuses with its neighbours, a large one goes through oneDNN, and the rest through BLAS."""
-    (rows, inner), columns = left.shape, right.shape[1]
-    if min(rows, inner, columns) == 1 and rows * inner * columns < _LARGE:
-        product = (left.unsqueeze(-1) * right).sum(1)
-        return product if bias is None else product + bias
-    if _HAS_ONEDNN and rows * inner * columns >= _LARGE and left.dtype == torch.float32:
-        return torch.ops.mkldnn._linear_pointwise(left, right.t(), bias, "none", [], "")
-    return NotImplemented
-
-
-def _affine(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Any:
-    return NotImplemented if scales or bias.shape != right.shape[1:] else _product(left, right, bias)
+_LONGEST_FUSED_SCAN = 64
 
 
 def _stored(tensor: Tensor) -> Tensor:
@@ -50,13 +35,23 @@ def _interleave(images: Tensor, memory_format: torch.memory_format | None = None
     return torch.stack(images.unbind(1), -1).permute(0, 3, 1, 2)
 
 
+def _running_sum(values: Tensor, dim: int, dtype: torch.dtype | None = None) -> Any:
+    """Inductor has no scan for the CPU. For a short one, a masked sum costs less than leaving the kernel."""
+    if not values.dim() or values.shape[dim] > _LONGEST_FUSED_SCAN:
+        return NotImplemented
+    index = torch.arange(values.shape[dim])
+    terms = values.movedim(dim, -1).unsqueeze(-2).masked_fill(index > index[:, None], 0)
+    return terms.sum(-1, dtype=dtype).movedim(-1, dim).contiguous()
+
+
 def _tanh(x: Tensor) -> Any:
     """A rational function within 4e-7 of tanh, and several times as fast as the library's."""
     if x.dtype != torch.float32:
         return NotImplemented
     x = x.clamp(-_TANH_LIMIT, _TANH_LIMIT)
-    square: Any = x * x
-    top, bottom = (reduce(lambda total, term: total * square + term, terms) for terms in _TANH_POLYNOMIALS)
+    square = x * x
+    polynomials = ([torch.full_like(x, term) for term in terms] for terms in _TANH_POLYNOMIALS)
+    top, bottom = (reduce(lambda total, term: inductor_prims.fma(total, square, term), terms) for terms in polynomials)
     return (x * top / bottom).clamp(-1, 1)
 
 
@@ -72,34 +67,10 @@ _TANH_LIMIT = 9.0
 _TANH_POLYNOMIALS = _lambert_convergent(13)
 
 REWRITES: dict[Any, Any] = {
-    aten.mm.default: _product,
-    aten.addmm.default: _affine,
+    aten.mm.default: product,
+    aten.addmm.default: affine,
+    aten.cumsum.default: _running_sum,
     aten.tanh.default: _tanh,
     aten.index.Tensor: _gather,
     aten.clone.default: _interleave,
 }
-
-
-def _dense(operand: Any, may_be_transposed: bool = False) -> Any:
-    """With gaps between its rows, an operand would send oneDNN to a reference loop that is 100 times slower."""
-    operand = ir.ExternKernel.realize_input(operand)
-    size = operand.get_size()
-    transposed = may_be_transposed and list(operand.get_stride()) == [1, size[0]]
-    strides = [1, size[0]] if transposed else ir.FlexibleLayout.contiguous_strides(size)
-    return ir.ExternKernel.require_exact_strides(operand, strides)
-
-
-class _Linear(mkldnn_ir.LinearUnary):
-    """Inductor's own lowering wants frozen weights, and copies a transposed one that oneDNN can read as it is."""
-
-    @classmethod
-    def require_contiguous(cls, x: Any) -> Any:
-        return x  # `_lower_linear` has chosen the layouts
-
-
-if _HAS_ONEDNN:
-
-    @lowering.register_lowering(torch.ops.mkldnn._linear_pointwise.default, type_promotion_kind=None)
-    def _lower_linear(rows: Any, weight: Any, bias: Any, *activation: Any) -> Any:
-        operands = _dense(rows), _dense(weight, may_be_transposed=True), None if bias is None else _dense(bias)
-        return ir.TensorBox.create(_Linear.create(*operands, *activation))

@@ -37,18 +37,20 @@ def record_faithfully(step: Step, modules: Sequence[nn.Module], device: torch.de
     return first
 
 
-class UsersState:
-    """Watches the Python state of users' components once their steps are compiled."""
+class FrozenState:
+    """Watches what compiled steps take for granted: users' Python state, and the addresses of the modules' tensors."""
 
     def __init__(self, modules: Sequence[nn.Module], say: Callable[[str], None]) -> None:
-        parts = [part for module in modules for part in module.modules() if is_users(part)]
-        self.state, self.say = PythonState(parts), say
-        self.has_hooks = any(hasattr(part, "end_round") for part in parts)
-        """Whether any of them runs code between rounds of updates."""
+        self.state = PythonState(part for module in modules for part in module.modules() if is_users(part))
+        tensors = (tensor for module in modules for tensor in (*module.parameters(), *module.buffers()))
+        self.addresses, self.say = [(tensor, tensor.data_ptr()) for tensor in tensors], say
 
     def changed(self) -> bool:
-        if changes := self.state.changes():
-            self.say(f"Running eagerly from now on, which is slower, because {changes[0]} changed in Python.")
+        changes = [f"{name} changed in Python" for name in self.state.changes()]
+        if any(tensor.data_ptr() != address for tensor, address in self.addresses):
+            changes.append("a tensor has moved in memory")
+        if changes:
+            self.say(f"Running eagerly from now on, which is slower, because {changes[0]}.")
         return bool(changes)
 
 
@@ -70,4 +72,5 @@ def compile_steps(
         except UntraceableError as reason:
             say(f"The {name} step runs eagerly, which is slower, because {reason}.")
     backend = cuda if device.type == "cuda" else cpu
-    return {**steps, **backend.compile_recordings(recordings, say)}
+    working = {name: recording for name, recording in recordings.items() if recording.written}
+    return {**steps, **backend.compile_recordings(working, say)}

@@ -61,6 +61,8 @@ class Memory(nn.Module):
 
     episodic = False
     """Whether the loop must call `end_episodes`."""
+    round_steps = 0
+    """The steps that each round of updates uses up, if that is a fixed number."""
 
     def __init__(
         self,
@@ -125,6 +127,9 @@ class Memory(nn.Module):
         self.columns["age"][next_slot] = torch.where(done, 0, self.columns["age"][slot] + 1)
         self.now.add_(1)
 
+    def adopt(self, time: Tensor, env: Tensor) -> None:
+        """What a subclass's `add` would have done besides, for logged records that were written all at once."""
+
     def cut(self, envs: Tensor, observation: Observation) -> None:
         """Truncate the running episodes of the marked environments, which go on from `observation`."""
         last, slot = self.slot(self.now - 1, self.envs), self.slot(self.now, self.envs)
@@ -144,6 +149,17 @@ class Memory(nn.Module):
     def can_sample(self) -> bool:
         """Asked before each round of updates, until it is true."""
         return True
+
+    def begin_round(self) -> None:
+        """Called eagerly before each round of updates."""
+
+    def end_round(self) -> None:
+        """Called eagerly after it."""
+
+    def teach_filter(self, time: Tensor, env: Tensor) -> None:
+        """Add these records to the statistics of the pre-network filter."""
+        if len(self.context.pre_network.chains):
+            self.context.pre_network.update(self.stored(time[None], env))
 
     def sample(self) -> Batch:
         raise NotImplementedError

@@ -37,8 +37,17 @@ class FreshEpisodes(Memory):
         self.register_buffer("taken", torch.zeros_like(self.envs))
         self.time, self.env = self.envs.new_zeros(shape), self.envs.new_zeros(shape[1])
         self.weight, self.advantage = (torch.zeros(shape, device=context.device) for _ in range(2))
+        self.episodes: Episodes | None = None
+        """Those of this round. There are none if so many ended together that an earlier round took them all."""
 
-    def take(self) -> Episodes | None:
+    def begin_round(self) -> None:
+        self.episodes = self._take()
+
+    def end_round(self) -> None:
+        if self.episodes is not None:  # only now, so that learning saw what acting did
+            self.teach_filter(self.episodes.time, self.episodes.env)
+
+    def _take(self) -> Episodes | None:
         """The episodes that have ended since the last call, if any have, less those that are partly overwritten."""
         running_since = self.now - self.columns["age"][self.slot(self.now, self.envs)]
         if torch.equal(running_since, self.taken):

@@ -47,6 +47,9 @@ class PrioritizedExperienceReplay(ExperienceReplay):
         slots = torch.cat([self.slot(completed, self.envs), self.slot(dropped, self.envs)])
         self.tree.write(slots, torch.cat([mass, torch.zeros_like(mass)]))
 
+    def adopt(self, time: Tensor, env: Tensor) -> None:
+        self.tree.write(self.slot(time, env), self.largest_mass * (time + self.context.sequence_length <= self.now))
+
     def sample(self) -> Batch:
         strata = torch.arange(self.sequences, device=self.now.device)
         slot, mass = self.tree.find((strata + self.draws()) / self.sequences)

@@ -17,7 +17,7 @@ class Rollout(Memory):
         """`steps` counts over all environments, and is rounded up to whole sequences in each."""
         length, num_envs = context.sequence_length, context.num_envs
         super().__init__(params, context, -(-steps // (num_envs * length)) * length, lossless=True)
-        self.size = self.capacity * num_envs
+        self.size = self.round_steps = self.capacity * num_envs
         if (context.batch_size or 0) > self.size:
             problem = f"a rollout has {self.size} steps, fewer than the batch_size of {context.batch_size}."
             raise params.error("", f"{problem} Lengthen the rollout, or lower batch_size.")
@@ -30,11 +30,12 @@ class Rollout(Memory):
 
     def everything(self) -> Batch:
         """The whole rollout in time-major order, each row with the recurrent state that acting had."""
-        return self.batch(*self.addresses())
+        time, env = self._addresses()
+        return self.batch(time[None], env)
 
-    def addresses(self) -> tuple[Tensor, Tensor]:
+    def _addresses(self) -> tuple[Tensor, Tensor]:
         index = torch.arange(self.size, device=self.now.device)
-        return self.oldest() + index[None] // self.context.num_envs, index % self.context.num_envs
+        return self.oldest() + index // self.context.num_envs, index % self.context.num_envs
 
     def annotate(self, annotations: dict[str, Any]) -> None:
         """Attach columns in the order of `everything`, or tensors with a single row that holds for all."""
@@ -43,11 +44,17 @@ class Rollout(Memory):
         for stored, rows in zip(tensors_in(self.annotations), tensors_in(annotations), strict=True):
             stored.copy_(rows)
 
-    def shuffle(self) -> None:
+    def begin_round(self) -> None:
+        if self.updates == 1:
+            return
         count = self.size // self.context.sequence_length
         epochs = torch.stack([torch.randperm(count, device=self.now.device) for _ in range(self.epochs)])
         self.order.view(self.epochs, -1).copy_(epochs.repeat(1, 2)[:, : self.order.numel() // self.epochs])
         self.cursor.zero_()
+
+    def end_round(self) -> None:
+        if len(self.context.pre_network.chains):  # only now, so that learning saw what acting did
+            self.teach_filter(*self._addresses())
 
     def sample(self) -> Batch:
         length, num_envs = self.context.sequence_length, self.context.num_envs

@@ -107,8 +107,8 @@ class Actor:
         input_filter.update_reward(staging.reward, done)
         reward = input_filter.reward(staging.reward)
         pre_network.update_reward(reward, done)
-        if len(pre_network.chains) and not self.agent.on_policy:  # a rollout must come from one fixed policy
-            pre_network.update(memory.stored(memory.now.expand(1, len(done)), memory.envs))
+        if not self.agent.on_policy:  # a rollout must come from one fixed policy
+            memory.teach_filter(memory.now.expand(len(done)), memory.envs)
         successor = self._filtered(staging.next_observation, self.next_state)
         observation = self._filtered(staging.observation, self.next_state.masked_fill(done[:, None], 0))
         memory.add(reward, staging.terminated, done, successor, observation)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..agents.base import Agent, Losses, Objective
+from ..compiler.python_state import is_users
 from ..errors import InputError, RunError
 from ..functional.batches import Batch
 from ..memories.base import Memory
@@ -15,45 +16,66 @@ from ..networks.network import Mode, Pass
 from ..networks.optimizers import Optimizer, TargetUpdate
 from ..schedules import Scheduled
 from ..spaces import ACTION
+from ..units import TrainingSteps
 from .metrics import Averages, DeviceTotals
+
+BEGIN, UPDATE, END = "begin_round", "update", "end_round"
 
 
 class Learner(nn.Module):
-    def __init__(self, agent: Agent, memory: Memory) -> None:
+    def __init__(self, agent: Agent, memory: Memory, averages: Averages) -> None:
         super().__init__()
         vars(self).update(agent=agent, memory=memory)  # not submodules: they are saved on their own
         self.agent: Agent
         self.memory: Memory
+        self.averages = averages
         self.optimizers = {name: Optimizer(network.params, network) for name, network in agent.networks.items()}
         self.networks = nn.ModuleDict(self.optimizers)
         self.targets = [TargetUpdate(agent.networks[n], self.optimizers[n].flat, t) for n, t in agent.targets.items()]
         self.target_rate = Scheduled(getattr(agent.params.algorithm, "rate_for_copying_weights_to_target", 1.0))
-        self.totals: list[DeviceTotals] = []
+        period = getattr(agent.params.algorithm, "num_steps_between_copying_online_weights_to_target", None)
+        self.update_moves_targets = isinstance(period, TrainingSteps) and period.num_steps <= 1
+        self.target_period = period if self.targets and not self.update_moves_targets else None
+        """How often the loop must call `move_targets`."""
+        self.totals = {END: DeviceTotals(averages, memory.context.device)}
         self.steps: dict[str, Callable[[], None]] = {}
         """An update for each set of objectives that fall due together. The trainer puts compiled versions here."""
         self.cycle: list[str] = []
         for number in range(1, math.lcm(*(objective.period for objective in agent.objectives)) + 1):
             due = [objective for objective in agent.objectives if number % objective.period == 0]
             networks = " and ".join(name for objective in due for name in objective.networks)
-            self.cycle.append(name := "update" if len(due) == len(agent.objectives) else f"{networks} update")
+            self.cycle.append(name := UPDATE if len(due) == len(agent.objectives) else f"{networks} {UPDATE}")
             if name not in self.steps:
-                self.totals.append(DeviceTotals(memory.context.device))
-                self.steps[name] = partial(self._update, due, self.totals[-1])
+                self.totals[name] = DeviceTotals(averages, memory.context.device)
+                self.steps[name] = partial(self._update, name, due)
+        self.has_users_hooks = any(is_users(part) and hasattr(part, END) for part in agent.modules())
+        """Users' hooks may keep state in Python or have effects outside, so they are never compiled."""
+        if agent.compiles_rounds and not self.has_users_hooks:
+            self.steps |= {BEGIN: torch.no_grad()(self._begin_round), END: torch.no_grad()(self._end_round)}
         self.to(memory.context.device)
+
+    def begin_round(self) -> None:
+        self.memory.begin_round()
+        self.steps.get(BEGIN, self._begin_round)()
 
     def update(self, done_so_far: int) -> None:
         self.steps[self.cycle[done_so_far % len(self.cycle)]]()
 
-    def move_targets(self) -> None:
-        rate = self.target_rate()
-        for target in self.targets:
-            target(rate)
+    def end_round(self) -> None:
+        self.steps.get(END, self._end_round)()
+        self.memory.end_round()
 
-    def collect(self, averages: Averages) -> None:
+    @torch.no_grad()
+    def move_targets(self) -> None:
+        for target in self.targets:
+            target(self.target_rate())
+
+    def collect(self) -> None:
         """Move the metrics of the updates so far into `averages`, and stop the run if learning has diverged."""
-        for totals in self.totals:
-            totals.drain(averages)
-        broken = [name for name, (total, _) in averages.sums.items() if "loss/" in name and not math.isfinite(total)]
+        for totals in self.totals.values():
+            totals.drain()
+        sums = self.averages.sums
+        broken = [name for name, (total, _) in sums.items() if "loss/" in name and not math.isfinite(total)]
         broken += [f"the network {name!r}" for name, part in self.optimizers.items() if not part.flat.isfinite().all()]
         for name, part in self.optimizers.items():
             if any(weight.untyped_storage().data_ptr() != part.flat.data_ptr() for weight in part.weights):
@@ -64,8 +86,15 @@ class Learner(nn.Module):
                 " or normalised observations and rewards."
             )
 
+    def _begin_round(self) -> None:
+        self.agent.begin_round(self.memory)
+
+    def _end_round(self) -> None:
+        if metrics := self.agent.end_round(self.memory):
+            self.totals[END].add(metrics)
+
     @torch.enable_grad()
-    def _update(self, objectives: Sequence[Objective], totals: DeviceTotals) -> None:
+    def _update(self, step: str, objectives: Sequence[Objective]) -> None:
         batch = self.agent.sample(self.memory)
         metrics: dict[str, Tensor] = {}
         for objective in objectives:
@@ -76,12 +105,14 @@ class Learner(nn.Module):
             first, *others = means.values()
             gradients = iter(torch.autograd.grad(sum(others, first), weights, materialize_grads=True))
             with torch.no_grad():
-                metrics |= means | {name: rows.mean() for name, rows in losses.metrics.items()}
+                metrics |= means | losses.metrics
                 if losses.priority is not None:
                     self.memory.update_priorities(batch, losses.priority)
                 for optimizer in optimizers:
                     optimizer.step([next(gradients) for _ in optimizer.trainable])
-        totals.add(metrics)
+        self.totals[step].add(metrics)
+        if step == UPDATE and self.update_moves_targets:
+            self.move_targets()
 
     def losses(self, objective: Objective, batch: Batch) -> Losses:
         """The objective's losses, and those of the auxiliary heads in the networks that it trains."""

@@ -24,12 +24,6 @@ class Averages:
         before = self.sums.get(name, (0.0, 0))
         self.sums[name] = before[0] + total, before[1] + count
 
-    def add_means(self, columns: Mapping[str, Tensor]) -> None:
-        if columns:
-            means = torch.stack([column.float().mean() for column in columns.values()])
-            for name, mean in zip(columns, means.tolist(), strict=True):
-                self.add(name, mean)
-
     def drain(self) -> Row:
         row = {name: total / count for name, (total, count) in self.sums.items()}
         self.sums = {}
@@ -39,22 +33,28 @@ class Averages:
 class DeviceTotals:
     """Adds up a step's metrics on its device, so that the step never waits for the host."""
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, averages: Averages, device: torch.device) -> None:
+        self.averages = averages
         self.names: list[str] = []
         self.totals = torch.zeros(1 + _MOST_METRICS, dtype=torch.float64, device=device)
 
     @torch.no_grad()
     def add(self, metrics: Mapping[str, Tensor]) -> None:
-        self.names = list(metrics)
-        values = torch.stack([torch.ones((), device=self.totals.device), *metrics.values()])
+        """Count the mean of each column."""
+        if list(metrics) != self.names:
+            self.drain()
+            self.names = list(metrics)
+        means = [rows.float().mean() for rows in metrics.values()]
+        values = torch.stack([torch.ones((), device=self.totals.device), *means])
         self.totals.add_(torch.nn.functional.pad(values, (0, len(self.totals) - len(values))))
 
-    def drain(self, averages: Averages) -> None:
-        count, *totals = self.totals[: 1 + len(self.names)].tolist()
-        self.totals.zero_()
-        for name, total in zip(self.names, totals, strict=True):
-            if count:
-                averages.add(name, total, count)
+    def drain(self) -> None:
+        if self.names:
+            count, *totals = self.totals[: 1 + len(self.names)].tolist()
+            self.totals.zero_()
+            for name, total in zip(self.names, totals, strict=True):
+                if count:
+                    self.averages.add(name, total, count)
 
 
 def columns_of(rows: Sequence[Row]) -> list[str]:

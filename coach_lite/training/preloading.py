@@ -13,7 +13,6 @@ from ..errors import InputError
 from ..filters.base import RewardTransform
 from ..filters.slots import InputPipeline
 from ..memories.base import Memory
-from ..memories.prioritized import PrioritizedExperienceReplay
 from ..networks.network import Mode, Pass
 from .policy import Policy
 
@@ -33,7 +32,7 @@ class Preload:
         self.policy, self.memory, params = policy, memory, agent.params.memory
         if not isinstance(agent, OffPolicyAgent):
             raise params.error("load_memory_from_file_path", "this agent learns only from its own actions. Set None.")
-        if type(memory).add not in (Memory.add, PrioritizedExperienceReplay.add) and not hasattr(memory, "adopt"):
+        if "adopt" not in next(own for own in map(vars, type(memory).__mro__) if "add" in own or "adopt" in own):
             raise params.error("", "has its own `add`, so it needs an `adopt(time, env)` to take in logged records.")
         self.data = data = data.learnable()
         if len(data) < memory.context.sequence_length:
@@ -61,9 +60,8 @@ class Preload:
         self._write_observations(slot, ends)
         self._write_outcomes(slot, ends)
         memory.now.fill_(self.length)
-        if len(policy.pre_network_filter.chains):
-            for time, env in self._records():
-                policy.pre_network_filter.update(memory.stored(time[None], env))
+        for time, env in self._records():
+            memory.teach_filter(time, env)
         for time, env in self._records():
             self._index(time, env)
         if memory.episodic:
@@ -123,10 +121,7 @@ class Preload:
             forward = Pass(memory.context.pre_network(memory.stored(time[None], env)), Mode.EVALUATE)
             for name, values in agent.notes(forward, agent.decide(forward), memory.columns["action"][slot]).items():
                 memory.columns[name][slot] = values
-        if isinstance(memory, PrioritizedExperienceReplay):
-            memory.tree.write(slot, memory.largest_mass * (time + memory.context.sequence_length <= self.length))
-        if adopt := getattr(memory, "adopt", None):
-            adopt(time, env)
+        memory.adopt(time, env)
 
     def _end_episodes(self, ends: np.ndarray) -> None:
         memory, environments = self.memory, self.memory.context.environments

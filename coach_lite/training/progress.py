@@ -35,7 +35,7 @@ class ProgressDisplay(Notices):
         trainer, manner = run.trainer, ", eagerly" * run.launch.eager
         self.console.print(
             f"Training {run.params.name or 'an agent'} with seed {run.seed} on {trainer.device}{manner}.\n"
-            f"Environments: {trainer.environments.description}.\nRun directory: {run.path}"
+            f"Environments: {trainer.experience.description}.\nRun directory: {run.path}"
         )
         self.run, self.began = run, (time.monotonic(), self._share_done(run))
         if self.console.is_terminal:

@@ -74,10 +74,10 @@ def caveats(trainer: Trainer, notes: dict[str, Any], manner: dict[str, Any], res
     reasons += [f"the episodes of the environments {restarted} had to restart"] * bool(restarted)
     if reasons:
         yield f"The resume is not exact: {'; '.join(reasons)}."
-    if trainer.total is not None:
+    if (total := trainer.schedules.total) is not None:
         step = 0 if trainer.counters.heating_up else trainer.counters.steps
-        for name, part in trainer.schedules.items():
-            before, now = part.schedule.value(step, notes["length"]), part.schedule.value(step, trainer.total)
+        for name, part in trainer.schedules.by_path.items():
+            before, now = part.schedule.value(step, notes["length"]), part.schedule.value(step, total)
             if before != now:
                 setting, jump = name.rpartition(".")[2], f"from {before:.3g} to {now:.3g}"
                 yield f"The schedule of {setting} stretches over the new length: it jumps {jump}."

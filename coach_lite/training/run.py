@@ -182,8 +182,7 @@ class Run:
 
     def _train(self) -> None:
         trainer, schedule, counters = self.trainer, self.params.schedule_params, self.trainer.counters
-        playing = trainer.agent.playing_period
-        rollout = playing.num_steps if trainer.agent.on_policy and isinstance(playing, EnvironmentSteps) else 1
+        rollout = trainer.memory.round_steps or 1
         row_period = -(-self.params.vis_params.steps_between_metrics // rollout) * rollout
         rows = Interval(EnvironmentSteps(num_steps=row_period), counters)
         period = schedule.steps_between_evaluation_periods if schedule.evaluation_steps.num_steps else None

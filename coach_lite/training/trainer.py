@@ -9,10 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..compiler.steps import UsersState, compile_steps, rehearse
-from ..memories.rollout import Rollout
+from ..compiler.steps import FrozenState, compile_steps, rehearse
 from ..networks.summary import count_work
-from ..schedules import Scheduled
 from ..units import EnvironmentSteps, TrainingSteps
 from .counters import Counters, Interval, unit_of
 from .hardware import choose_device, choose_threads
@@ -20,6 +18,7 @@ from .learner import Learner
 from .metrics import Averages, Row
 from .policy import Policy
 from .random_streams import Stream, apart, global_state, restore_global_state, seed_globals, stream
+from .scheduling import Schedules
 from .settings import RunParameters
 
 
@@ -28,7 +27,7 @@ class Trainer:
 
     def __init__(self, params: RunParameters, seed: int = 0, device: str = "cpu", threads: int | None = None) -> None:
         self.params, self.seed, self.counters, self.averages = params, seed, Counters(), Averages()
-        self._watch: UsersState | None = None
+        self._watch: FrozenState | None = None
         with ExitStack() as stack, params.naming_settings():
             available = torch.get_num_threads()
             stack.callback(torch.set_num_threads, available)
@@ -45,10 +44,10 @@ class Trainer:
             if self.device.type == "cuda":
                 stack.enter_context(torch.cuda.device(self.device))
             self.memory = self.experience.connect(self.policy.to(self.device))
-            self.learner = Learner(self.agent, self.memory)
+            self.learner = Learner(self.agent, self.memory, self.averages)
             self._bind_schedules()
             self.agent.check_on(self.memory.current())
-            rehearse(self.experience.steps | self.learner.steps, self._modules(), self.device)
+            rehearse(self.steps, self._modules(), self.device)
             self.close = stack.pop_all().close
 
     def __enter__(self) -> Self:
@@ -56,15 +55,6 @@ class Trainer:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-    @property
-    def environments(self) -> Any:
-        """The environments, or the logged experience that takes their place."""
-        return getattr(self.experience, "environments", self.experience)
-
-    @property
-    def actor(self) -> Any:
-        return getattr(self.experience, "actor", None)
 
     def _modules(self) -> list[nn.Module]:
         return [self.policy, self.memory, self.learner]
@@ -75,22 +65,17 @@ class Trainer:
             raise schedule.error("heatup_steps", "an on-policy agent cannot learn from random actions. Set it to 0.")
         self._end = unit_of(schedule.improve_steps), schedule.improve_steps.num_steps
         in_steps = isinstance(schedule.improve_steps, EnvironmentSteps) or self.experience.counts_updates
-        self.total = self._end[1] if in_steps else None
-        self.schedules = {
-            name: part
-            for name, part in nn.ModuleList(self._modules()).named_modules()
-            if isinstance(part, Scheduled) and not part.constant
-        }
-        self._acting_schedules = [part for name, part in self.schedules.items() if not _only_learns(name)]
-        self._learning_schedules = [part for name, part in self.schedules.items() if _only_learns(name)]
-        for part in self.schedules.values():
-            part.schedule.value(1, self.total)  # refuses a schedule that needs a length which the run lacks
+        self.schedules = Schedules(self.policy, self.learner, self._end[1] if in_steps else None)
+
+    @property
+    def steps(self) -> dict[str, Callable[[], None]]:
+        """The tensor functions of the loop, compiled or not."""
+        return self.learner.steps | self.experience.steps
 
     def compile(self, say: Callable[[str], None] = print) -> None:
-        steps = compile_steps(self.learner.steps | self.experience.steps, self._modules(), self.device, say)
-        self._eager_steps = self.learner.steps | self.experience.steps
-        self._use(steps)
-        self._watch = UsersState(self._modules(), say)
+        self._eager_steps = self.steps
+        self._use(compile_steps(self.steps, self._modules(), self.device, say))
+        self._watch = FrozenState(self._modules(), say)
 
     def _use(self, steps: dict[str, Callable[[], None]]) -> None:
         for owner in (self.experience, self.learner):
@@ -112,15 +97,13 @@ class Trainer:
         self._rounds = Interval(self.agent.playing_period, self.counters)
         self._moves_in_rounds: Interval | None = None
         self._moves_between_rounds: Interval | None = None
-        if self.learner.targets:
-            period = self.params.agent_params.algorithm.num_steps_between_copying_online_weights_to_target  # type: ignore[attr-defined]
-            if isinstance(period, TrainingSteps):
-                self._moves_in_rounds = Interval(period, self.counters, times=len(self.learner.cycle))
-            else:
-                self._moves_between_rounds = Interval(period, self.counters)
+        if isinstance(period := self.learner.target_period, TrainingSteps):
+            self._moves_in_rounds = Interval(period, self.counters, times=len(self.learner.cycle))
+        elif period:
+            self._moves_between_rounds = Interval(period, self.counters)
         self._can_sample = False
-        self._seek(self._acting_schedules, 0 if self.counters.heating_up else self.counters.steps)
-        self._seek(self._learning_schedules, self.counters.steps_at_last_round)
+        self.schedules.seek_acting(0 if self.counters.heating_up else self.counters.steps)
+        self.schedules.seek_learning(self.counters.steps_at_last_round)
 
     @property
     def finished(self) -> bool:
@@ -140,7 +123,7 @@ class Trainer:
         if counters.heating_up:
             self._end_heatup_if_due()
             return
-        self._seek(self._acting_schedules, counters.steps)
+        self.schedules.seek_acting(counters.steps)
         if rounds := self._rounds.due():
             self.learn(rounds)
         if self._moves_between_rounds:
@@ -149,26 +132,24 @@ class Trainer:
 
     @torch.no_grad()
     def learn(self, rounds: int) -> None:
-        agent, counters, memory = self.agent, self.counters, self.memory
-        self._can_sample = self._can_sample or memory.can_sample()
+        learner, counters = self.learner, self.counters
+        self._can_sample = self._can_sample or self.memory.can_sample()
         # A rollout learns with the values from its start, or the last one would meet a rate that has decayed to 0.
-        counters.steps_at_last_round = counters.steps - (memory.size if isinstance(memory, Rollout) else 0)
-        self._seek(self._learning_schedules, counters.steps_at_last_round)
+        counters.steps_at_last_round = counters.steps - self.memory.round_steps
+        self.schedules.seek_learning(counters.steps_at_last_round)
         for _ in range(rounds if self._can_sample else 0):
-            agent.begin_round(memory)
+            learner.begin_round()
             self._after_hook()
-            for _ in range(agent.updates_per_round):
-                self.learner.update(counters.updates)
+            for _ in range(self.agent.updates_per_round):
+                learner.update(counters.updates)
                 counters.updates += 1
                 if self._moves_in_rounds and self._moves_in_rounds.due():
-                    self.learner.move_targets()
-            self.averages.add_means(agent.end_round(memory))
+                    learner.move_targets()
+            learner.end_round()
             self._after_hook()
-            if isinstance(memory, Rollout) and len(self.policy.pre_network_filter.chains):
-                self.policy.pre_network_filter.update(memory.stored(*memory.addresses()))
 
     def _after_hook(self) -> None:
-        if self._watch and self._watch.has_hooks:
+        if self.learner.has_users_hooks:
             self.check_python_state()
 
     def _end_heatup_if_due(self) -> None:
@@ -176,23 +157,10 @@ class Trainer:
         if getattr(self.counters, unit_of(heatup)) >= heatup.num_steps:
             self.counters.end_heatup()
 
-    def _seek(self, schedules: list[Scheduled], step: int) -> None:
-        for schedule in schedules:
-            schedule.seek(step, self.total)
-
     def metrics(self) -> Row:
         """The counters, the means since the last call, and the value of each setting that follows a schedule."""
-        self.learner.collect(self.averages)
-        scheduled = {self._column(name): float(part.tensor) for name, part in self.schedules.items()}
-        return {**self.counters.totals(), **self.averages.drain(), **scheduled}
-
-    def _column(self, path: str) -> str:
-        """A schedule's name in the metrics: that of the head or network that has it, if any, and its own."""
-        *owners, setting = path.split(".")
-        if "heads" in owners:
-            network, index = owners[owners.index("heads") - 1], int(owners[owners.index("heads") + 1])
-            return f"schedule/{self.agent.networks[network].branches[index].name}/{setting}"
-        return f"schedule/{owners[-1]}/{setting}" if "networks" in owners else f"schedule/{setting}"
+        self.learner.collect()
+        return {**self.counters.totals(), **self.averages.drain(), **self.schedules.metrics()}
 
     def _tensors(self) -> Iterator[tuple[str, Tensor]]:
         yield from ((f"learner/{name}", tensor) for name, tensor in self.learner.state_dict().items())
@@ -200,7 +168,7 @@ class Trainer:
 
     def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """All that `restore` needs besides the policy: a part for JSON, and arrays that may be live views."""
-        self.learner.collect(self.averages)
+        self.learner.collect()
         arrays = {name: tensor.numpy(force=True) for name, tensor in self._tensors()}
         arrays |= {f"environments/{name}": array for name, array in self.experience.state().items()}
         notes = {"counters": asdict(self.counters), "sums": self.averages.sums, "random": global_state(self.device)}
@@ -220,8 +188,3 @@ class Trainer:
         restore_global_state(notes["random"], self.device)
         self._start_clocks()
         return restarted
-
-
-def _only_learns(name: str) -> bool:
-    """Whether a schedule can wait for the next round of updates, which saves moving it on every step."""
-    return "exploration" not in name and "filter" not in name

@@ -67,13 +67,15 @@ def test_compiled_and_eager_runs_agree(name, device):
 @pytest.mark.cuda
 @pytest.mark.parametrize("name", MORE_RUNS)
 def test_captured_and_eager_runs_agree(name):
+    if name == "full covariance":
+        pytest.importorskip("mujoco")
     assert_agrees_with_eager(MORE_RUNS[name], "cuda")
 
 
 @pytest.mark.parametrize("name", [*RUNS, "discrete trust region", "recurrent", "sac", "td3"])
 def test_no_step_reads_on_the_host_or_makes_a_tensor_on_the_default_device(name):
     with Trainer((RUNS | MORE_RUNS)[name]().revalidated()) as trainer:
-        for step in (trainer.actor.steps | trainer.learner.steps).values():
+        for step in trainer.steps.values():
             with torch.device("meta"):  # a tensor made without `device=` lands there, and the recorder refuses it
                 recording = record_faithfully(step, [trainer.policy, trainer.memory, trainer.learner], trainer.device)
             assert recording.written

@@ -42,7 +42,7 @@ def test_recording_changes_nothing_and_replaying_does_what_calling_does():
     torch.testing.assert_close(replayed.state_dict(), called.state_dict(), rtol=0, atol=0)
     assert torch.equal(torch.get_rng_state(), random_state)
     program = define_step(recording.source)
-    for step in (called.step, recording.replaying(lambda inputs: program(*inputs))):
+    for step in (called.step, recording.replaying(lambda: program(*recording.inputs))):
         torch.manual_seed(1)
         for _ in range(3):
             step()

@@ -44,7 +44,7 @@ def normalized_ddpg():
 def test_every_step_can_be_compiled_and_learns_on_the_device(kind, actions, device):
     graph_manager = manager(small(kind), Measured, steps=40, additional_simulator_parameters={"actions": actions})
     with Trainer(graph_manager.revalidated(), device=str(device), threads=1) as trainer:
-        for step in (trainer.actor.steps | trainer.learner.steps).values():
+        for step in trainer.steps.values():
             record_faithfully(step, [trainer.policy, trainer.memory, trainer.learner], trainer.device)
         trainer.begin()
         while not trainer.finished:

@@ -1,12 +1,17 @@
 """What users plausibly write either works as they meant it or is refused with the cause."""
 
+from functools import partial
+from pathlib import Path
+
 import pytest
 import torch
 from harness import manager, shrunk, trained, weights
 
 import coach_lite as cl
+from coach_lite import porting
 from coach_lite.compiler import cpu
 from coach_lite.compiler.recording import define_step
+from coach_lite.training.trainer import Trainer
 
 
 def test_presets_with_the_same_file_names_keep_their_own_code(tmp_path):
@@ -130,6 +135,38 @@ def test_mistakes_in_a_middleware(doubles, message):
         trained(manager(agent))
 
 
+class BypassParameters(cl.MiddlewareParameters):
+    path = "Bypass"
+
+
+class Bypass(cl.Middleware):
+    def __init__(self, params, features, dense):
+        super().__init__(params, features, dense)
+        self.size = features
+
+    def forward(self, features):
+        return features.tanh()
+
+
+def test_a_middleware_that_ignores_its_scheme_is_refused_unless_that_is_empty():
+    agent = shrunk(cl.ClippedPPOAgentParameters())
+    agent.network_wrappers["main"].middleware_parameters = BypassParameters(scheme="Deep")
+    with pytest.raises(cl.InputError, match=r"middleware_parameters\.scheme: has no effect"):
+        trained(manager(agent))
+    agent.network_wrappers["main"].middleware_parameters.scheme = "Empty"
+    assert trained(manager(agent)).counters.updates
+
+
+def test_coach_names_without_a_counterpart_say_what_to_write():
+    with pytest.raises(cl.InputError, match="--device"):
+        cl.NetworkParameters().force_cpu = True
+    with pytest.raises(ImportError, match="Use EnvironmentSteps"):
+        from coach_lite import Frames  # noqa: F401
+    assert not set(porting.CLASSES) & set(dir(cl))
+    guide = (Path(__file__).parents[2] / "docs" / "porting.md").read_text()
+    assert not [name for name in porting.SETTINGS | porting.CLASSES if name not in guide]
+
+
 class AdaptiveParameters(cl.PPOHeadParameters):
     path = "Adaptive"
 
@@ -147,8 +184,7 @@ class Adaptive(cl.PPOHead):
 
 def test_python_state_that_changes_between_updates_ends_compilation(monkeypatch):
     def replay(recordings, say):
-        programs = {name: define_step(recording.source) for name, recording in recordings.items()}
-        return {name: recordings[name].replaying(lambda x, run=run: run(*x)) for name, run in programs.items()}
+        return {name: r.replaying(partial(define_step(r.source), *r.inputs)) for name, r in recordings.items()}
 
     monkeypatch.setattr(cpu, "compile_recordings", replay)
     agent, said = shrunk(cl.ClippedPPOAgentParameters()), []
@@ -175,3 +211,16 @@ def test_each_heads_schedule_has_a_column_of_its_own():
 def test_the_length_of_a_run_cannot_be_given_twice():
     with pytest.raises(cl.InputError, match="only one"):
         cl.load_preset("ppo_trl").override({"schedule_params.improve_steps": 50}, steps=8)
+
+
+def test_moving_the_weights_in_memory_ends_compilation(monkeypatch):
+    monkeypatch.setattr(cpu, "compile_recordings", lambda recordings, say: dict.fromkeys(recordings, print))
+    said = []
+    with Trainer(manager(shrunk(cl.ClippedPPOAgentParameters())).revalidated()) as trainer:
+        eager = trainer.steps
+        trainer.compile(said.append)
+        trainer.check_python_state()
+        assert not said and trainer.steps != eager
+        trainer.policy.share_memory()
+        trainer.check_python_state()
+        assert "moved in memory" in said[0] and trainer.steps == eager

@@ -27,7 +27,7 @@ def composed(head, parts):
 
 
 def assert_traceable(trainer):
-    for step in (trainer.actor.steps | trainer.learner.steps).values():
+    for step in trainer.steps.values():
         record_faithfully(step, [trainer.policy, trainer.memory, trainer.learner], trainer.device)
 
 

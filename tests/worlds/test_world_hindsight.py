@@ -151,9 +151,9 @@ def test_an_episode_that_is_cut_short_is_relabelled():
     with begun(run_of(learner(), stepped("in_process", Walk), heatup=99)) as trainer:
         trainer.step()
         trainer.step()
-        trainer.environments.reset()
-        trainer.environments.buffers.reward[:] = -1  # as restoring a checkpoint leaves it
-        trainer.actor.restart([0, 1])
+        trainer.experience.environments.reset()
+        trainer.experience.environments.buffers.reward[:] = -1  # as restoring a checkpoint leaves it
+        trainer.experience.actor.restart([0, 1])
     trainer.memory.sequences = 200
     assert set(rows_of(trainer.memory.sample())) - REAL == {(0, 2, -1, 1, 0.5), (1, 2, 0, 2, 0)}
 

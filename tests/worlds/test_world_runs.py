@@ -73,7 +73,7 @@ def test_recurrent_state_restarts_with_its_own_episode_and_is_the_same_in_learni
     sums = torch.tensor([[1, 3, 1, 3, 1, 3], [3, 6, 10, 15, 1, 3]]).T
     next_sums = torch.tensor([[3, 6, 3, 6, 3, 6], [6, 10, 15, 21, 3, 6]]).T  # 6 and 21 go on from the old episode
     assert history(memory, 1).observation[STATE].flatten().tolist() == [1, 3, 6, 10, 0, 1]
-    memory.shuffle()
+    memory.begin_round()
     for batch in (memory.everything(), memory.sample(), memory.sample()):
         for observation, expected in (batch.observation, sums), (batch.next_observation, next_sums):
             features = Pass(observation).features(agent.critic)[0]
@@ -92,7 +92,7 @@ def test_before_the_first_update_every_ratio_of_a_masked_lstm_policy_is_1(way):
         )
         while not trainer.finished:
             trainer.step()
-    trainer.memory.shuffle()
+    trainer.memory.begin_round()
     batch = trainer.memory.sample()
     learning = trainer.agent.decide(Pass(batch.observation, Mode.LEARN)).log_prob(batch.action)
     for before in torch.stack(acted)[batch.time, batch.env, batch.choice], batch.extras["old_log_prob"]:

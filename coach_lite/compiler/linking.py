@@ -1,0 +1,155 @@
+"""Turns the module that Inductor generates into one library, and a short program that calls it.
+
+Inductor's wrapper allocates each buffer and calls each kernel from Python, which takes longer than a small network's
+arithmetic. A step's tensors never move, so here the buffers are made once, and each run of kernels becomes one call.
+"""
+
+import ast
+import math
+from typing import Any
+
+_PARALLEL_PRODUCT = 500_000  # multiply-adds
+_LARGEST_KEPT_BUFFER = 2**20  # elements. Larger ones are freed between calls
+_VIEWS = ("reinterpret_tensor", "assert_size_stride", "assert_alignment")
+
+_HEADER = """\
+#include <torch/csrc/inductor/cpp_prefix.h>
+// From ATen/native/CPUBlas.h, which takes seconds to parse.
+namespace at::native::cpublas {
+void brgemm(int64_t, int64_t, int64_t, int64_t, int64_t, int64_t, bool, const float*, const float*, float*, bool);
+}
+static thread_local std::string failure;
+"""
+_KERNEL = "#define kernel {name}\n{source}\n#undef kernel"
+_RUN = """\
+extern "C" const char* {name}(void** p) try {{
+{calls}
+return nullptr;
+}} catch (const std::exception& error) {{ return (failure = error.what()).c_str(); }}
+"""
+_PRODUCT = """\
+#pragma omp parallel for num_threads({parts}) schedule(static)
+for (int64_t row = 0; row < {m}; row += {rows})
+at::native::cpublas::brgemm(std::min<int64_t>({rows}, {m} - row), {n}, {k}, {k}, {n}, {n}, false,
+    (float*){left} + row * {k}, (float*){right}, (float*){out} + row * {n}, false);"""
+_PROGRAM = """\
+from ctypes import c_char_p, c_void_p
+from math import inf, nan
+import torch
+from torch import device, empty_strided
+
+aten, extern_kernels, guards = torch.ops.aten, torch, torch._C._dynamo.guards
+assert_size_stride, assert_alignment = guards.assert_size_stride, guards.assert_alignment
+empty_strided_cpu, reinterpret_tensor = guards._empty_strided_cpu, guards._reinterpret_tensor
+
+def bind(args, library):
+    p = (c_void_p * {pointers})()
+    {once}
+    buffers = dict(locals())
+    def step():
+        {each_time}
+    step.buffers = buffers
+    return step
+"""
+
+
+def link(module: str, threads: int) -> tuple[str, str]:
+    """The library's C++ source, and Python source whose `bind(inputs, library)` returns the step."""
+    tree = ast.parse(module)
+    linker = _Linker(threads)
+    for name, value in filter(None, map(_assignment, tree.body)):
+        if _callee(value) == "async_compile.cpp_pybinding":
+            linker.add_kernel(name, *map(ast.literal_eval, value.args))
+        elif ast.unparse(value) == "None":
+            raise NotImplementedError(f"Inductor has made the constant {name}")
+    call = next(node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef) and node.name == "call")
+    unpacking, _, *body, end = call.body
+    if ast.unparse(end) != "return ()":
+        raise NotImplementedError("Inductor leaves some of the writes to its caller")
+    linker.do_once(unpacking)
+    for statement in body:
+        linker.add(statement)
+    return linker.finish()
+
+
+class _Linker:
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self.native, self.once, self.each_time = [_HEADER], list[str](), list[str]()
+        self.argument_types: dict[str, list[str]] = {}
+        self.fixed: set[str] = set()
+        """The tensors that keep their address from call to call."""
+        self.pointers: dict[str, str] = {}
+        self.calls: list[str] = []
+        self.releases: list[str] = []
+        """These two make up the run of kernels that is being gathered."""
+
+    def add_kernel(self, name: str, argument_types: list[str], source: str) -> None:
+        self.argument_types[name] = argument_types
+        self.native.append(_KERNEL.format(name=name, source=source))
+
+    def do_once(self, statement: ast.stmt) -> None:
+        self.once.append(ast.unparse(statement))
+        self.fixed |= _names(statement, ast.Store)
+
+    def add(self, statement: ast.stmt) -> None:
+        value: Any = getattr(statement, "value", None)
+        callee = _callee(value)
+        if isinstance(statement, ast.Delete):
+            self.releases += [f"del {name}" for name in sorted(_names(statement, ast.Del) - self.fixed)]
+        elif callee in self.argument_types:
+            arguments = zip(self.argument_types[callee], value.args, strict=True)
+            self.calls.append(f"{callee}({', '.join(f'({kind}){self._pointer(x)}' for kind, x in arguments)});")
+        elif callee == "product":
+            self._add_product(value)
+        elif self._is_fixed(value):
+            self.do_once(statement)
+        else:
+            if not (isinstance(value, ast.Name) or callee in (*_VIEWS, "empty_strided_cpu")):
+                self._end_run()  # an operator of torch's, which needs the results so far
+            self.each_time.append(ast.unparse(statement))
+
+    def _is_fixed(self, value: Any) -> bool:
+        if _callee(value) == "empty_strided_cpu":
+            return math.prod(ast.literal_eval(value.args[0])) <= _LARGEST_KEPT_BUFFER
+        return self._is_fixed(value.args[0]) if _callee(value) in _VIEWS else getattr(value, "id", None) in self.fixed
+
+    def _pointer(self, tensor: ast.expr) -> str:
+        if (text := ast.unparse(tensor)) not in self.pointers:
+            self.pointers[text] = f"p[{len(self.pointers)}]"
+            lines = self.once if self._is_fixed(tensor) else self.each_time
+            lines.append(f"{self.pointers[text]} = {text}.data_ptr()")
+        return self.pointers[text]
+
+    def _add_product(self, call: ast.Call) -> None:
+        left, right, out = map(self._pointer, (*call.args[:2], call.keywords[0].value))
+        m, k, n = map(ast.literal_eval, call.args[2:])
+        parts = min(self.threads, m) if m * k * n >= _PARALLEL_PRODUCT else 1
+        text = _PRODUCT.format(left=left, right=right, out=out, m=m, k=k, n=n, parts=parts, rows=-(-m // parts))
+        self.calls.append(text if parts > 1 else text.partition("\n")[2])
+
+    def _end_run(self) -> None:
+        if self.calls:
+            name = f"run{len(self.native)}"
+            self.native.append(_RUN.format(name=name, calls="\n".join(self.calls)))
+            self.once += [f"{name} = library.{name}", f"{name}.restype = c_char_p"]
+            self.each_time.append(f"if failure := {name}(p): raise RuntimeError(failure.decode())")
+        self.each_time += self.releases
+        self.calls, self.releases = [], []
+
+    def finish(self) -> tuple[str, str]:
+        self._end_run()
+        once, each_time = "\n    ".join(self.once), "\n        ".join(self.each_time or ["pass"])
+        return "\n".join(self.native), _PROGRAM.format(pointers=len(self.pointers), once=once, each_time=each_time)
+
+
+def _assignment(statement: ast.stmt) -> tuple[str, Any] | None:
+    return (ast.unparse(statement.targets[0]), statement.value) if isinstance(statement, ast.Assign) else None
+
+
+def _callee(value: ast.expr | None) -> str:
+    return ast.unparse(value.func) if isinstance(value, ast.Call) else ""
+
+
+def _names(statement: ast.stmt, use: type) -> set[str]:
+    return {node.id for node in ast.walk(statement) if isinstance(node, ast.Name) and isinstance(node.ctx, use)}

@@ -1,0 +1,64 @@
+"""The CPU's compiled steps against torch, on the forms that the builder rewrites or links by itself."""
+
+import random
+
+import pytest
+import torch
+
+from coach_lite.compiler.steps import compile_steps
+
+pytestmark = pytest.mark.slow
+
+
+def compiled(step):
+    fast = compile_steps({"step": step}, [], torch.device("cpu"), print)["step"]
+    assert fast is not step
+    return fast
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_products_of_any_shape_and_layout(threads):
+    torch.set_num_threads(threads)
+    chance = random.Random(0)
+    layouts = [
+        lambda rows, columns: torch.randn(rows, columns),
+        lambda rows, columns: torch.randn(columns, rows).T,
+        lambda rows, columns: torch.randn(rows, columns + 3)[:, 2:-1],
+        lambda rows, columns: torch.randn(columns).expand(rows, columns),
+    ]
+    shapes = [[chance.choice([1, 2, 5, 17, 64, 131]) for _ in range(3)] for _ in range(14)]
+    shapes += [(2, 500, 500), (131, 64, 131), (7, 600, 500), (2100, 8, 520)]
+    pairs = [(chance.choice(layouts)(m, k), chance.choice(layouts)(k, n)) for m, k, n in shapes]
+    results = [torch.zeros(m, n) for m, _, n in shapes]
+
+    def step():
+        for result, (left, right) in zip(results, pairs, strict=True):
+            result.add_(left @ right)
+
+    fast = compiled(step)
+    fast(), fast()
+    for result, (left, right) in zip(results, pairs, strict=True):
+        torch.testing.assert_close(result.double(), 2 * left.double() @ right.double(), rtol=1e-4, atol=1e-3)
+
+
+def test_kernels_between_operators_of_torch_see_fresh_values_and_a_bad_index_raises():
+    values, index, flags = torch.randn(100, 5), torch.tensor([3]), torch.rand(6, 9) < 0.5
+    results = torch.zeros(5), torch.zeros(6, 9, dtype=torch.long), torch.zeros((), dtype=torch.float64)
+
+    def step():
+        ranked = (2 * values).sort(0).values.cumsum(0).cumsum(1)
+        results[0].copy_(ranked[index][0].exp2().log2().clamp(-50) + ranked[:, 1:3].T.mm(values).mean(0) / 1000)
+        results[1].copy_(flags.cumsum(0))
+        results[2].add_(1)
+
+    fast = compiled(step)
+    for _ in range(3):
+        values.normal_(std=0.1)
+        fast()
+        found = [result.clone() for result in results]
+        results[2].sub_(1)
+        step()
+        torch.testing.assert_close(found, list(results), rtol=1e-4, atol=1e-4)
+    index.fill_(100)
+    with pytest.raises(RuntimeError, match="out of bounds"):
+        fast()
