@@ -18,6 +18,15 @@ from .linking import link
 from .recording import define_step
 from .rewrites import REWRITES
 
+OPTIONS: dict[str, Any] = {
+    "fallback_random": True,  # torch's own generator, so that compiled and eager runs draw the same numbers
+    "pattern_matcher": False,  # its rewrites assume frozen weights
+    "reorder_for_locality": False,  # moving a read past a write makes it copy a whole replay memory
+    "graph_partition": False,  # keeps the wrapper one function
+    "fx_graph_cache": False,  # a hit would generate no code
+    "cpp.min_chunk_size": 16384,  # waking a second thread costs more than a small loop
+}
+
 
 class _Libraries(CppCodeCache):
     cpp_compile_command_flags = {"include_pytorch": True}
@@ -31,15 +40,7 @@ def build(folder: Path) -> None:
     job = json.loads((folder / JOB).read_text())
     torch.set_num_threads(job["threads"])
     inputs: list[Any] = [torch.empty(shape, dtype=getattr(torch, dtype)) for shape, dtype in job["signature"]]
-    options = {
-        "fallback_random": True,  # torch's own generator, so that compiled and eager runs draw the same numbers
-        "pattern_matcher": False,  # its rewrites assume frozen weights
-        "reorder_for_locality": False,  # moving a read past a write makes it copy a whole replay memory
-        "graph_partition": False,
-        "fx_graph_cache": False,  # a hit would generate no code
-        "cpp.threads": job["threads"],
-        "cpp.min_chunk_size": 16384,  # waking a second thread costs more than a small loop
-    }
+    options = OPTIONS | {"cpp.threads": job["threads"]}
     with torch.no_grad():
         graph = make_fx(define_step(job["source"]), REWRITES, tracing_mode="fake")(*inputs)
         module = get_code(torch._inductor.compile, graph, inputs, options)[0]

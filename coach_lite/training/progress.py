@@ -8,7 +8,6 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from .callbacks import Callback
-from .counters import unit_of
 from .metrics import Row
 
 _SECONDS_BETWEEN_LINES = 5
@@ -37,7 +36,7 @@ class ProgressDisplay(Notices):
             f"Training {run.params.name or 'an agent'} with seed {run.seed} on {trainer.device}{manner}.\n"
             f"Environments: {trainer.experience.description}.\nRun directory: {run.path}"
         )
-        self.run, self.began = run, (time.monotonic(), self._share_done(run))
+        self.run, self.began = run, (time.monotonic(), trainer.share_done)
         if self.console.is_terminal:
             columns = BarColumn(None), TaskProgressColumn(), TextColumn("{task.description}", markup=False)
             self.bar = Progress(*columns, console=self.console, auto_refresh=False)
@@ -46,7 +45,7 @@ class ProgressDisplay(Notices):
 
     def on_metrics(self, row: Row) -> None:
         self.latest |= row
-        now, share = time.monotonic(), self._share_done(self.run)
+        now, share = time.monotonic(), self.run.trainer.share_done
         if now - self.last_line < (0.2 if self.bar else _SECONDS_BETWEEN_LINES) and share < 1:
             return
         self.last_line = now
@@ -75,8 +74,3 @@ class ProgressDisplay(Notices):
                 f"Evaluation return: {result['evaluation_return']:,.1f}"
                 f" (mean of {result['evaluation_episodes']} episodes, deviation {result['evaluation_std']:,.1f})."
             )
-
-    @staticmethod
-    def _share_done(run: Any) -> float:
-        counters, length = run.trainer.counters, run.params.schedule_params.improve_steps
-        return 0.0 if counters.heating_up else min(getattr(counters, unit_of(length)) / max(length.num_steps, 1), 1.0)

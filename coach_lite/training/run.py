@@ -93,7 +93,8 @@ class Run:
         return self._finish()
 
     def _claim(self, path: Path, resume: bool) -> None:
-        self._stack.enter_context(files.claimed(path, resume))
+        self._stack.enter_context(files.locked(path))
+        files.check_unused(path, resume)  # again: another process may have come and gone since the first look
         self.path, self.checkpoints = path, CheckpointFolder(path)
 
     def _reopen(self, path: Path) -> Checkpoint | None:

@@ -84,9 +84,9 @@ def check_unused(path: Path, resume: bool) -> None:
 
 
 @contextmanager
-def claimed(path: Path, resume: bool) -> Iterator[None]:
+def locked(path: Path, name: str = LOCK) -> Iterator[None]:
     """Hold the folder. The system lets go of it when this process ends, however it ends."""
-    lock = FileLock(path / LOCK, blocking=False)
+    lock = FileLock(path / name, blocking=False)
     try:
         path.mkdir(parents=True, exist_ok=True)
         lock.acquire()
@@ -95,7 +95,6 @@ def claimed(path: Path, resume: bool) -> Iterator[None]:
     except OSError as error:
         raise InputError(f"cannot write to {path}: {error.strerror}. Choose another folder.") from error
     try:
-        check_unused(path, resume)  # again: another process may have come and gone since the first look
         yield
     finally:
         lock.release()

@@ -109,6 +109,11 @@ class Trainer:
     def finished(self) -> bool:
         return not self.counters.heating_up and getattr(self.counters, self._end[0]) >= self._end[1]
 
+    @property
+    def share_done(self) -> float:
+        unit, length = self._end
+        return 0.0 if self.counters.heating_up else min(getattr(self.counters, unit) / max(length, 1), 1.0)
+
     def step(self) -> None:
         """Take one step of experience, then do the learning that has fallen due."""
         counters = self.counters

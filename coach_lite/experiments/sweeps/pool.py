@@ -3,17 +3,15 @@
 import os
 import signal
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from filelock import FileLock, Timeout
-
 from ...environments.dividing import usable_cores
 from ...errors import InputError, RunError
-from ...training.run_directory import RUN
+from ...training.run_directory import RUN, locked
 from ...training.signals import DeferredSignals
 from .connecting import cluster_cores, connected
 from .forking import ForkServer
@@ -114,21 +112,9 @@ def check_folder(out: Path) -> None:
         raise InputError(f"{out} is a single run. Name a folder for many.")
 
 
-@contextmanager
-def holding(out: Path) -> Iterator[None]:
+def holding(out: Path) -> AbstractContextManager[None]:
     """Keep a second sweep or study out of the folder."""
-    lock = FileLock(out / ".sweep.lock", blocking=False)
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout:
-        raise InputError(f"another process is using {out}. Wait for it, or choose another folder.") from None
-    except OSError as error:
-        raise InputError(f"cannot write to {out}: {error.strerror}. Choose another folder.") from error
-    try:
-        yield
-    finally:
-        lock.release()
+    return locked(out, ".sweep.lock")
 
 
 def seed_range(first: int, count: int) -> range:

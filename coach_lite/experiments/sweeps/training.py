@@ -4,7 +4,6 @@ import os
 from typing import Any
 
 from ...training.callbacks import Callback
-from ...training.counters import unit_of
 from ...training.metrics import Row
 from .forking import Emit
 from .jobs import Finished, Job, Progress
@@ -54,12 +53,11 @@ class _Reporter(Callback):
         self.on_metrics({})
 
     def on_metrics(self, row: Row) -> None:
-        counters, length = self.run.trainer.counters, self.run.params.schedule_params.improve_steps
-        share = 0.0 if counters.heating_up else getattr(counters, unit_of(length)) / max(length.num_steps, 1)
+        share = self.run.trainer.share_done
         if self.job.mirrored and share < 1 and (saved := self.run.checkpoints.newest_first("step")) != self.mirrored:
             self.mirrored = saved
             self._mirror()
-        self.emit(Progress(min(share, 1.0), {name: float(value) for name, value in row.items() if "return" in name}))
+        self.emit(Progress(share, {name: float(value) for name, value in row.items() if "return" in name}))
 
     def on_end(self, result: dict[str, Any] | None) -> None:
         if self.job.mirrored and self.job.out.exists():
