@@ -1,19 +1,20 @@
 """Times each projection, forward and with its backward pass, on float32 inputs with a covariance per state.
 
-    python benchmarks/projections.py [--device cuda] [--quick]
-
-Prints a Markdown table of microseconds per call: CPU time on one thread, or on CUDA the elapsed time of eager calls and
-of replaying them as a graph.
+Prints a Markdown table of microseconds per call, forward / with backward: CPU time on one thread, or elapsed time on CUDA.
+"Captured" replays the eager kernels as a CUDA graph. "Compiled" is what an agent runs: fused, and on CUDA captured too.
 """
 
 import argparse
 import itertools
+import sys
 import time
 from collections.abc import Callable
+from functools import partial
 
 import torch
 
 import coach_lite as cl
+from coach_lite.compiler.steps import compile_steps
 from coach_lite.functional.categorical import Categorical
 from coach_lite.functional.gaussians import DiagonalGaussian, RootGaussian
 from coach_lite.projections.base import Projection
@@ -49,7 +50,7 @@ def captured(call: Callable[[], object]) -> Callable[[], object]:
     return graph.replay
 
 
-def microseconds(call: Callable[[], object], device: str, seconds: float) -> float:
+def microseconds(call: Callable[[], object], device: str, seconds: float = 0.05) -> float:
     def clock() -> float:
         if device == "cpu":
             return time.process_time()
@@ -67,7 +68,17 @@ def microseconds(call: Callable[[], object], device: str, seconds: float) -> flo
     return 1e6 * elapsed / repeats
 
 
-def measure(projection: Projection, policy: str, batch: int, size: int, device: str, seconds: float) -> list[float]:
+def compiled(call: Callable[[], object]) -> Callable[[], object]:
+    results = [torch.empty_like(tensor) for tensor in call()]
+
+    def step() -> None:
+        for result, tensor in zip(results, call(), strict=True):
+            result.copy_(tensor)
+
+    return compile_steps({"projection": step}, [], results[0].device, partial(print, file=sys.stderr))["projection"]
+
+
+def measure(projection: Projection, policy: str, batch: int, size: int, device: str, manners: dict) -> list[str]:
     p, q = (random_policy(projection, policy, batch, size, device) for _ in range(2))
     inputs = [tensor.requires_grad_() for tensor in p]
     upstream = [torch.randn_like(tensor) for tensor in p]
@@ -79,32 +90,32 @@ def measure(projection: Projection, policy: str, batch: int, size: int, device: 
     def with_backward() -> object:
         return torch.autograd.grad(tuple(projection(p, q)), inputs, upstream)
 
-    times = [microseconds(call, device, seconds) for call in (forward, with_backward)]
-    if device == "cuda":
-        times += [microseconds(captured(call), device, seconds) for call in (forward, with_backward)]
-    return times
+    times = [[microseconds(wrap(call), device) for call in (forward, with_backward)] for wrap in manners.values()]
+    return [" / ".join(f"{number:,.0f}" for number in pair) for pair in times]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--quick", action="store_true", help="fewer sizes and repeats, for a run of a few seconds")
+    parser.add_argument("--batches", nargs="+", type=int, default=[64, 4096, 65_536])
+    parser.add_argument("--dimensions", nargs="+", type=int, default=[2, 16, 64])
+    parser.add_argument("--compiled", action="store_true", help="takes some seconds for each row")
     options = parser.parse_args()
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    batches, sizes, seconds = (
-        ([64, 4096], [2, 16], 0.02) if options.quick else ([64, 4096, 65_536], [2, 6, 16, 64], 0.1)
-    )
+    manners = {"eager": lambda call: call}
+    manners |= {"captured": captured} if options.device == "cuda" else {}
+    manners |= {"compiled": compiled} if options.compiled else {}
 
-    columns = ["projection", "policy", "batch", "dimensions", "forward", "with backward"]
-    columns += ["graph forward", "graph with backward"] if options.device == "cuda" else []
+    columns = ["projection", "policy", "batch", "dimensions", *manners]
     print("|", " | ".join(columns), "|\n" + "|---" * len(columns) + "|")
-    for kind, policy, batch, size in itertools.product(KINDS, ["diagonal", "full", "discrete"], batches, sizes):
+    policies = ["diagonal", "full", "discrete"]
+    for kind, policy, batch, size in itertools.product(KINDS, policies, options.batches, options.dimensions):
         projection = KINDS[kind]().build()
         memory = 4 * LIVE_COPIES * batch * size * (size if policy == "full" else 1)
         if memory <= MEMORY_LIMIT and (policy != "discrete" or projection.supports_discrete):
-            times = measure(projection, policy, batch, size, options.device, seconds)
-            print("|", " | ".join([kind, policy, *(f"{number:,.0f}" for number in (batch, size, *times))]), "|")
+            times = measure(projection, policy, batch, size, options.device, manners)
+            print("|", " | ".join([kind, policy, f"{batch:,}", str(size), *times]), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from .cpu import JOB, LIBRARY, PROGRAM, load
 from .linking import link
 from .recording import define_step
 from .rewrites import REWRITES
+from .storing import store_repeated_values
 
 OPTIONS: dict[str, Any] = {
     "fallback_random": True,  # torch's own generator, so that compiled and eager runs draw the same numbers
@@ -24,6 +25,7 @@ OPTIONS: dict[str, Any] = {
     "reorder_for_locality": False,  # moving a read past a write makes it copy a whole replay memory
     "graph_partition": False,  # keeps the wrapper one function
     "fx_graph_cache": False,  # a hit would generate no code
+    "unroll_reductions_threshold": 4,  # an unrolled sum over action dimensions is not vectorised
     "cpp.min_chunk_size": 16384,  # waking a second thread costs more than a small loop
 }
 
@@ -43,6 +45,7 @@ def build(folder: Path) -> None:
     options = OPTIONS | {"cpp.threads": job["threads"]}
     with torch.no_grad():
         graph = make_fx(define_step(job["source"]), REWRITES, tracing_mode="fake")(*inputs)
+        store_repeated_values(graph)
         module = get_code(torch._inductor.compile, graph, inputs, options)[0]
     native, program = link(module, job["threads"])
     shutil.copyfile(_Libraries.load(native)._name, folder / LIBRARY)

@@ -20,7 +20,7 @@ from torch import Tensor
 from .recording import Recording
 
 JOB, LIBRARY, PROGRAM = "job.json", "step.so", "step.py"
-_BUILDER = ("building", "linking", "products", "rewrites")
+_BUILDER = ("building", "linking", "products", "rewrites", "storing")
 
 
 def cache_directory() -> Path:

@@ -16,7 +16,7 @@ _FITS_CACHE = 2**18  # elements
 _LANES = 16
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
-_library = torch.library.Library("coach_lite", "DEF")
+_library = torch.library.Library("coach_lite", "FRAGMENT")
 _library.define("product(Tensor left, Tensor right) -> Tensor")
 _library.impl("product", lambda left, right: left.new_empty(len(left), right.shape[1]), "Meta")
 _small_product = torch.ops.coach_lite.product.default

@@ -9,22 +9,18 @@ from torch import Tensor
 from torch._inductor import inductor_prims
 
 from .products import affine, product
+from .storing import stored
 
 aten = torch.ops.aten
 _WIDE_ROW = 256
 _LONGEST_FUSED_SCAN = 64
 
 
-def _stored(tensor: Tensor) -> Tensor:
-    """Makes Inductor write a result to memory once, rather than compute it anew inside each loop that reads it."""
-    return inductor_prims.force_stride_order(tensor, torch.empty(tensor.shape, device="meta").stride())
-
-
 def _gather(table: Tensor, indices: list[Tensor | None]) -> Any:
     """Left alone, Inductor would work out a frame's place in the replay memory for each of its pixels."""
     if len(indices) != 1 or indices[0] is None or table[0].numel() < _WIDE_ROW:
         return NotImplemented
-    rows = _stored(table.index_select(0, _stored(indices[0].flatten())))
+    rows = stored(table.index_select(0, stored(indices[0].flatten())))
     return rows.view(*indices[0].shape, *table.shape[1:])
 
 
