@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 import coach_lite as cl
 from coach_lite.training.checkpoints import write_checkpoint
@@ -82,10 +83,26 @@ def full_replay(memory, size, folder):
         return best_time(trainer.learner.steps["update"], 300), saving
 
 
+def resident_megabytes(folder):
+    """The process's memory at each tenth of a long run, whose replay is full after the first."""
+    sizes = []
+
+    class Watch(cl.Callback):
+        def on_metrics(self, row):
+            sizes.append(psutil.Process().memory_info().rss / 2**20)
+
+    settings = {"agent_params.memory.max_size": ("Transitions", 10_000), "vis_params.steps_between_metrics": 100_000}
+    settings["schedule_params.steps_between_evaluation_periods"] = None
+    cl.load_preset("dqn").override(settings, steps=1_000_000).improve(folder, callbacks=[Watch()], quiet=True)
+    return sizes[:-1]  # the last has the final evaluation's environments too
+
+
 def surroundings():
-    print("| work | time |\n|---|---|")
+    print("| work | figure |\n|---|---|")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
+        first, *_, last = resident_megabytes(folder / "long")
+        print(f"| resident memory of `dqn` after 100,000 and 900,000 steps | {first:.1f} MB; {last:.1f} MB |")
         for memory in (cl.ExperienceReplayParameters, cl.PrioritizedExperienceReplayParameters):
             for size in (10_000, 1_000_000, 10_000_000):
                 update, saving = full_replay(memory, size, folder)

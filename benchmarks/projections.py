@@ -1,6 +1,6 @@
 """Times each projection, forward and with its backward pass, on float32 inputs with a covariance per state.
 
-Prints a Markdown table of microseconds per call, forward / with backward: CPU time on one thread, or elapsed time on CUDA.
+Prints a table of microseconds per call, forward / with backward: CPU time on one thread, or elapsed time on CUDA.
 "Captured" replays the eager kernels as a CUDA graph. "Compiled" is what an agent runs: fused, and on CUDA captured too.
 """
 

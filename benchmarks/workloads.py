@@ -34,6 +34,7 @@ WORKLOADS = {
     "ppo": Workload("ppo", num_envs=1, peers=_ALL, **_MUJOCO_PPO),
     "ppo_trl_16": Workload("ppo_trl", num_envs=16, peers=_ALL, **_MUJOCO_PPO),
     "ppo_16": Workload("ppo", num_envs=16, peers=_ALL, **_MUJOCO_PPO),
+    "ppo_trl_cartpole": Workload("ppo_trl", "CartPole-v1", 8, (64, 64), 256, 4096, 40_960, rollout=1024, epochs=4),
     "ppo_cartpole": Workload("ppo", "CartPole-v1", 8, (64, 64), 256, 4096, 40_960, rollout=1024, epochs=4),
     "dqn": Workload("dqn", "CartPole-v1", 1, (64, 64), 64, 1000, 3000, heatup=500),
     "sac": Workload("sac", peers=_ALL, **_MUJOCO_OFF_POLICY),

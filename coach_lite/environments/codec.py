@@ -42,8 +42,11 @@ def action_reader(spaces: Spaces, row: np.ndarray) -> Callable[[], Any]:
     """A function that decodes what `row` holds when it is called, with short cuts for a plain Box or Discrete."""
     leaf = next(iter(spaces.action_leaves.values()))
     if not leaf.route and leaf.dtype.kind == "f":
-        return partial(row.reshape(leaf.shape).astype, leaf.dtype)
-    if not leaf.route and leaf.categorical and not leaf.shape and leaf.categories[0] <= _LARGEST_TABLE:
+        return partial(row.reshape(row.shape[:-1] + leaf.shape).astype, leaf.dtype)
+    discrete = not leaf.route and leaf.categorical and not leaf.shape
+    if discrete and row.ndim > 1 and not leaf.low:
+        return partial(row[..., 0].astype, leaf.dtype)
+    if discrete and row.ndim == 1 and leaf.categories[0] <= _LARGEST_TABLE:
         table = {float(index): leaf.dtype.type(int(leaf.low) + index) for index in range(leaf.categories[0])}
         cells = row.data
         return lambda: table[cells[0]]

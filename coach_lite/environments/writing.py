@@ -12,7 +12,7 @@ Writer = Callable[..., None]
 
 
 def observation_writer(spaces: Spaces, rows: dict[str, np.ndarray], read_mask: Callable[[Any, Any], Any]) -> Writer:
-    """`write(observation, info, final)` for one environment. It leaves finding NaN and infinity to `all_finite`."""
+    """`write(observation, info, final)` for one row or a batch. Finding NaN and infinity is left to `all_finite`."""
     writers = [_leaf_writer(key, leaf, rows[key]) for key, leaf in spaces.observations.items()]
     if not spaces.masked and len(writers) == 1:
         return writers[0]
@@ -32,7 +32,7 @@ def all_finite(array: np.ndarray) -> bool:
 
 
 def _leaf_writer(key: str, leaf: Leaf, row: np.ndarray) -> Writer:
-    shape, route, ndarray = leaf.shape, leaf.route, np.ndarray
+    shape, route, ndarray, batch = row.shape, leaf.route, np.ndarray, row.shape[: row.ndim - len(leaf.shape)]
     safe = {np.dtype(np.float32), np.dtype(np.float64)} if leaf.dtype.kind == "f" else {leaf.dtype}
     low, high = leaf.low.astype(leaf.dtype), leaf.high.astype(leaf.dtype)
     options = range(int(low), int(high) + 1) if leaf.categorical and not shape else range(0)
@@ -49,7 +49,7 @@ def _leaf_writer(key: str, leaf: Leaf, row: np.ndarray) -> Writer:
                 usual = 1 not in ((value < low) | (value > high)).tobytes()
         else:
             usual = isinstance(value, (int, np.integer)) and int(value) in options
-        row[...] = value if usual else encode_leaf(key, leaf, observation)
+        row[...] = value if usual else encode_leaf(key, leaf, observation, batch)
 
     return write
 
@@ -62,11 +62,11 @@ def _mask_writer(spaces: Spaces, row: np.ndarray) -> Writer:
     def write(mask: Any, final: bool) -> None:
         if type(mask) is list and mask and type(mask[0]) is bool:
             mask = np.array(mask)
-        if type(mask) is np.ndarray and mask.shape == row.shape and mask.dtype.char in "?bB":
+        if type(mask) is np.ndarray and mask.shape == row.shape == (ends[-1],) and mask.dtype.char in "?bB":
             flags = mask.tobytes()
             if not flags.translate(None, b"\0\1") and all(1 in flags[start:end] for start, end in choices):
                 cells[:] = flags
                 return
-        row[...] = encode_mask(spaces, mask, final=final)
+        row[...] = encode_mask(spaces, mask, row.shape[:-1], final)
 
     return write

@@ -11,7 +11,7 @@ import torch
 from ..compiler.recording import UntraceableError
 from ..compiler.replaying import replayed
 from ..compiler.steps import record_faithfully
-from ..environments.codec import action_reader, decode_action, encode_observation
+from ..environments.codec import action_reader, encode_observation
 from ..environments.writing import all_finite, observation_writer
 from ..errors import InputError
 from ..spaces import MASK
@@ -93,9 +93,9 @@ class _Actor:
         self.observation = {key: torch.from_numpy(rows) for key, rows in self.rows.items()}
         self.state = module.initial_state(count)
         self.action = torch.zeros(count, spaces.actions.width, dtype=torch.float64)
-        first_rows = {key: rows[0, ...] for key, rows in self.rows.items()}
-        self.write_one = observation_writer(spaces, first_rows, lambda _, mask: mask)
-        self.read_one = action_reader(spaces, self.action.numpy()[0])
+        part = ... if batch else (0, ...)
+        self.write = observation_writer(spaces, {key: rows[part] for key, rows in self.rows.items()}, lambda _, m: m)
+        self.read = action_reader(spaces, self.action.numpy()[part])
         self.step: Callable[[], object] = self._step
 
     def speed_up(self) -> None:
@@ -111,17 +111,11 @@ class _Actor:
             self.state[name].copy_(rows)
 
     def act(self, observation: Any, mask: Any) -> Any:
-        spaces = self.module.spaces
-        if not self.batch:
-            self.write_one(observation, mask, False)
-            if not all(map(all_finite, self.floats)):
-                encode_observation(spaces, observation, mask)  # raises, naming the element
-            self.step()
-            return self.read_one()
-        for key, array in encode_observation(spaces, observation, mask, self.batch).items():
-            self.rows[key][...] = array
+        self.write(observation, mask, False)
+        if not all(map(all_finite, self.floats)):
+            encode_observation(self.module.spaces, observation, mask, self.batch)  # raises, naming the element
         self.calls += 1
-        if self.calls == _CALLS_BEFORE_RECORDING:
+        if self.batch and self.calls == _CALLS_BEFORE_RECORDING:
             self.speed_up()
         self.step()
-        return decode_action(spaces, self.action.numpy())
+        return self.read()
