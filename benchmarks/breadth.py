@@ -19,12 +19,14 @@ AGENTS += ["qr_dqn", "rainbow", "bootstrapped_dqn", "pal", "n_step_q", "nec", "d
 
 
 def enlarged(run):
-    """Ten times the batch. Where a batch is a whole rollout, that means ten times the environments."""
+    """Ten times the batch, and PPO's rollout. Where a batch is a whole rollout, ten times the environments."""
     agent = run.agent_params
     for network in agent.network_wrappers.values():
         network.batch_size = network.batch_size and network.batch_size * 10
     if network.batch_size is None:
         run.env_params.num_envs *= 10
+    elif hasattr(agent.algorithm, "optimization_epochs"):
+        agent.algorithm.num_consecutive_playing_steps.num_steps *= 10
     return run
 
 
@@ -75,9 +77,9 @@ def full_replay(memory, size, folder):
         trainer.begin()
         while not trainer.counters.updates:
             trainer.step()
-        while trainer.memory.now <= trainer.memory.rows:  # stepping the environment too would only take longer
-            for _ in range(1000):
-                trainer.steps["observe"]()
+        observe = trainer.steps["observe"]
+        for _ in range(trainer.memory.rows):  # stepping the environment too would only take longer
+            observe()
         notes, arrays = trainer.state()
         saving = best_time(lambda: write_checkpoint(folder / "step", notes, trainer.policy, arrays))
         return best_time(trainer.learner.steps["update"], 300), saving
@@ -107,7 +109,9 @@ def surroundings():
             for size in (10_000, 1_000_000, 10_000_000):
                 update, saving = full_replay(memory, size, folder)
                 kind = "prioritised" if "Prioritized" in memory.__name__ else "uniform"
-                print(f"| DQN with {size:,} {kind} rows: update; checkpoint | {update * 1e6:.0f} µs; {saving:.2f} s |")
+                print(
+                    f"| DQN with {size:,} {kind} rows: update; checkpoint | {update * 1e6:.0f} µs; {saving * 1e3:.0f} ms |"
+                )
         run = cl.load_preset("ppo_clipped").override(steps=1024).improve(folder / "run", eager=True, quiet=True)["path"]
         policy = cl.load_policy(run)
         for shape in ((4,), (64, 4), (640, 4)):

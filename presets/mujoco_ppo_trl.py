@@ -1,4 +1,4 @@
-"""Trust-region PPO for MuJoCo. Choose the task with --level."""
+"""Trust-region PPO for MuJoCo, tuned on Walker2d. Choose the task with --level."""
 
 import coach_lite as cl
 
@@ -20,7 +20,7 @@ agent.input_filter.add_reward_filter("normalize", cl.ReturnNormalizationFilter()
 
 graph_manager = cl.BasicRLGraphManager(
     agent_params=agent,
-    env_params=cl.GymVectorEnvironment(level="HalfCheetah-v4", num_envs=8),
+    env_params=cl.GymVectorEnvironment(level="Hopper-v4", num_envs=8),
     schedule_params=cl.ScheduleParameters(improve_steps=cl.EnvironmentSteps(1_000_000), final_evaluation_episodes=10),
     vis_params=cl.VisualizationParameters(steps_between_metrics=10_000),
 )

@@ -13,7 +13,7 @@ from .storing import stored
 
 aten = torch.ops.aten
 _WIDE_ROW = 256
-_LONGEST_FUSED_SCAN = 64
+_LARGEST_MASKED_SUM = 4096
 
 
 def _gather(table: Tensor, indices: list[Tensor | None]) -> Any:
@@ -32,8 +32,8 @@ def _interleave(images: Tensor, memory_format: torch.memory_format | None = None
 
 
 def _running_sum(values: Tensor, dim: int, dtype: torch.dtype | None = None) -> Any:
-    """Inductor has no scan for the CPU. For a short one, a masked sum costs less than leaving the kernel."""
-    if not values.dim() or values.shape[dim] > _LONGEST_FUSED_SCAN:
+    """Inductor has no scan for the CPU. For a small one, a masked sum costs less than leaving the kernel."""
+    if not values.dim() or values.numel() * values.shape[dim] > _LARGEST_MASKED_SUM:
         return NotImplemented
     index = torch.arange(values.shape[dim])
     terms = values.movedim(dim, -1).unsqueeze(-2).masked_fill(index > index[:, None], 0)
