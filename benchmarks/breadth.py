@@ -109,9 +109,8 @@ def surroundings():
             for size in (10_000, 1_000_000, 10_000_000):
                 update, saving = full_replay(memory, size, folder)
                 kind = "prioritised" if "Prioritized" in memory.__name__ else "uniform"
-                print(
-                    f"| DQN with {size:,} {kind} rows: update; checkpoint | {update * 1e6:.0f} µs; {saving * 1e3:.0f} ms |"
-                )
+                times = f"{update * 1e6:.0f} µs; {saving * 1e3:.0f} ms"
+                print(f"| DQN with {size:,} {kind} rows: update; checkpoint | {times} |", flush=True)
         run = cl.load_preset("ppo_clipped").override(steps=1024).improve(folder / "run", eager=True, quiet=True)["path"]
         policy = cl.load_policy(run)
         for shape in ((4,), (64, 4), (640, 4)):

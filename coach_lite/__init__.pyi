@@ -146,23 +146,19 @@ from .filters.images import (
     ObservationRescaleToSizeFilter as ObservationRescaleToSizeFilter,
     ObservationRGBToYFilter as ObservationRGBToYFilter,
 )
+from .filters.inputs import InputFilter as InputFilter, NoInputFilter as NoInputFilter
 from .filters.normalization import (
     ObservationNormalizationFilter as ObservationNormalizationFilter,
     ReturnNormalizationFilter as ReturnNormalizationFilter,
     RewardEwmaNormalizationFilter as RewardEwmaNormalizationFilter,
     RewardNormalizationFilter as RewardNormalizationFilter,
 )
+from .filters.outputs import NoOutputFilter as NoOutputFilter, OutputFilter as OutputFilter
 from .filters.selection import (
     ObservationCropFilter as ObservationCropFilter,
     ObservationMoveAxisFilter as ObservationMoveAxisFilter,
     ObservationReductionBySubPartsNameFilter as ObservationReductionBySubPartsNameFilter,
     ObservationSqueezeFilter as ObservationSqueezeFilter,
-)
-from .filters.slots import (
-    InputFilter as InputFilter,
-    NoInputFilter as NoInputFilter,
-    NoOutputFilter as NoOutputFilter,
-    OutputFilter as OutputFilter,
 )
 from .filters.stacking import ObservationStackingFilter as ObservationStackingFilter
 from .filters.values import (

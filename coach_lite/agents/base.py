@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from ..exploration.base import Exploration, ExplorationContext, ExplorationParameters
 from ..exploration.sampling import Sampling
-from ..filters.slots import InputFilter, NoInputFilter, OutputFilter
+from ..filters.inputs import InputFilter, NoInputFilter
+from ..filters.outputs import OutputFilter
 from ..functional.batches import Batch, Observation
 from ..functional.decisions import Decision
 from ..heads.distributional import ReturnDistributionParameters

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
+from ..filters.inputs import InputFilter
 from ..filters.normalization import ObservationNormalizationFilter
-from ..filters.slots import InputFilter
 from ..functional.batches import Batch
 from ..functional.decisions import DeterministicAction
 from ..schedules import Scheduled, ScheduledNonNegative

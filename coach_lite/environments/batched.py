@@ -11,12 +11,12 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from ..errors import InputError, RunError
 from ..spaces import MASK
 from .base import Environments, Episode
-from .batches import Batch, BatchMaker, BatchOfOne, final_step, first_frame, row, stack_actions
 from .buffers import StepBuffers
 from .codec import action_reader, encode_leaf, encode_mask
 from .gym import GymEnvironments, GymVectorEnvironment
 from .levels import blaming, find_level, simulator_arguments
 from .reading import LARGEST_REWARD, describe, failure, goal_function, read_metrics, read_reward, read_spaces
+from .vectors import Vector, VectorMaker, VectorOfOne, final_step, first_frame, row, stack_actions
 
 _HIDING_SCORES = ("reward_clipping", "reward_clip", "episodic_life", "life_loss_info")
 
@@ -44,24 +44,24 @@ def adapt(
     with blaming(params, "level", params.level):
         module, _, name = params.level.partition(":")
         level = name if module == "envpool" else find_level(params.level)
-        make = BatchMaker(level, simulator_arguments(params, render_mode))
-        batch = Batch(make, [0] * count)
-    env = batch.env
-    creators: list[Callable[[], Any]] = [partial(BatchOfOne, make)]
+        make = VectorMaker(level, simulator_arguments(params, render_mode))
+        vector = Vector(make, [0] * count)
+    env = vector.env
+    creators: list[Callable[[], Any]] = [partial(VectorOfOne, make)]
     per_environment = params.wrappers or params.frame_skip > 1 or params.max_episode_steps or params.num_workers
     if type(env) in (SyncVectorEnv, AsyncVectorEnv):  # only lists of environments, which lose less in our hands
         creators = list(env.env_fns)  # type: ignore[attr-defined]
-    elif batch.avoids_filler_steps and num_envs is None and not per_environment:
-        return WholeBatch(params, seed, batch)
+    elif vector.avoids_filler_steps and num_envs is None and not per_environment:
+        return WholeBatch(params, seed, vector)
     env.close()
     return GymEnvironments(params, seed, num_envs, render_mode, creators)
 
 
 class WholeBatch(Environments):
-    def __init__(self, params: BatchedEnvironment, seed: np.random.SeedSequence, batch: Batch) -> None:
+    def __init__(self, params: BatchedEnvironment, seed: np.random.SeedSequence, vector: Vector) -> None:
         super().__init__(params, seed, None)
-        self._batch, self._logged_info = batch, params.logged_info
-        env = batch.env
+        self._vector, self._logged_info = vector, params.logged_info
+        env = vector.env
         with ExitStack() as on_failure, blaming(params, "level", params.level):
             on_failure.callback(self.close)
             if params.max_replay_steps:
@@ -84,11 +84,11 @@ class WholeBatch(Environments):
         self._lengths = np.zeros(self.num_envs, int)
 
     def step(self) -> Sequence[Episode]:
-        buffers, same_step = self.buffers, self._batch.mode == AutoresetMode.SAME_STEP
+        buffers, same_step = self.buffers, self._vector.mode == AutoresetMode.SAME_STEP
         self._lengths += 1
         with self._naming(None):
-            actions = stack_actions(self._batch.env.single_action_space, [read() for read in self._readers])
-            observations, rewards, terminated, truncated, infos = self._batch.env.step(actions)
+            actions = stack_actions(self._vector.env.single_action_space, [read() for read in self._readers])
+            observations, rewards, terminated, truncated, infos = self._vector.env.step(actions)
             buffers.terminated[:] = terminated
             ended = np.logical_or(terminated, truncated)
             buffers.truncated[:] = ended ^ buffers.terminated
@@ -113,7 +113,7 @@ class WholeBatch(Environments):
             self._scores[index] = self._lengths[index] = 0
         if indices and not same_step:
             with self._naming(None):
-                for index, start in zip(indices, self._batch.restart(indices), strict=True):
+                for index, start in zip(indices, self._vector.restart(indices), strict=True):
                     with self._naming(index):
                         self._write(buffers.observation, index, *start, final=False)
         return episodes
@@ -146,7 +146,7 @@ class WholeBatch(Environments):
             arrays[key][rows] = encode_leaf(key, leaf, observation, batch)
         if self._mask_source == "method":
             already_reset = arrays is self.buffers.next_observation
-            mask = None if already_reset else self._batch.env.action_masks()[rows]  # type: ignore[attr-defined]
+            mask = None if already_reset else self._vector.env.action_masks()[rows]  # type: ignore[attr-defined]
         else:
             mask = self._mask_source and (info if self._mask_source == "info" else observation).get(MASK)
         if self._mask_source:
@@ -167,12 +167,12 @@ class WholeBatch(Environments):
         return self._scores.tolist()
 
     def render(self) -> Any:
-        return first_frame(self._batch.env)
+        return first_frame(self._vector.env)
 
     def close(self) -> None:
-        self._batch.env.close()
+        self._vector.env.close()
 
     def _reset(self, seeds: list[int]) -> None:
         self._scores[:] = self._lengths[:] = 0
         with self._naming(None):
-            self._write_all(*self._batch.start(seeds), final=np.zeros(self.num_envs, bool))
+            self._write_all(*self._vector.start(seeds), final=np.zeros(self.num_envs, bool))

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..filters.slots import InputPipeline
+from ..filters.inputs import InputPipeline
 from ..functional.batches import RESTART, STATE, Batch, Observation
 from ..parameters import Parameters
 from ..schedules import Scheduled

@@ -5,7 +5,8 @@ from torch import Tensor, nn
 
 from ..agents.base import Agent, AgentContext, AgentParameters
 from ..environments.base import EnvironmentParameters
-from ..filters.slots import InputFilter, InputPipeline, OutputFilter, OutputPipeline
+from ..filters.inputs import InputFilter, InputPipeline
+from ..filters.outputs import OutputFilter, OutputPipeline
 from ..filters.stacking import ObservationStackingFilter
 from ..filters.values import RewardClippingFilter
 from ..functional.batches import RESTART, STATE, Observation

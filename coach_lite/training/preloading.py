@@ -11,7 +11,7 @@ from ..agents.off_policy import OffPolicyAgent
 from ..data.logged import LoggedData, ages_of
 from ..errors import InputError
 from ..filters.base import RewardTransform
-from ..filters.slots import InputPipeline
+from ..filters.inputs import InputPipeline
 from ..memories.base import Memory
 from ..networks.network import Mode, Pass
 from .policy import Policy

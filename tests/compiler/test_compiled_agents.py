@@ -3,6 +3,7 @@
 import pytest
 import torch
 from harness import manager, shrunk, trained, weights
+from torch.nn.utils import parameters_to_vector
 
 import coach_lite as cl
 from coach_lite.compiler.steps import record_faithfully
@@ -38,13 +39,13 @@ def recurrent_ppo():
 RUNS = {
     "trust region": lambda: manager(trust_region(), "Pendulum-v1"),
     "dqn": lambda: manager(dqn_with_random_layers(), heatup=32),
+    "td3": lambda: manager(shrunk(cl.TD3AgentParameters()), "Pendulum-v1", steps=24, heatup=32),
 }
 MORE_RUNS = {
     "discrete trust region": lambda: manager(trust_region()),
     "full covariance": lambda: manager(trust_region(full_covariance=True, state_dependent_std=True), "Reacher-v5"),
     "recurrent": lambda: manager(recurrent_ppo()),
     "sac": lambda: manager(shrunk(cl.SoftActorCriticAgentParameters()), "Pendulum-v1", steps=24, heatup=32),
-    "td3": lambda: manager(shrunk(cl.TD3AgentParameters()), "Pendulum-v1", steps=24, heatup=32),
 }
 
 
@@ -55,6 +56,11 @@ def assert_agrees_with_eager(make, device):
     assert not [line for line in said if "eagerly" in line]
     moved = (weights(eager) - weights(untrained)).norm()
     assert (weights(compiled) - weights(eager)).norm() < 0.01 * moved
+    for name in eager.agent.targets:
+        now, mine, start = (
+            parameters_to_vector(run.agent.targets[name].parameters()) for run in (eager, compiled, untrained)
+        )
+        assert (mine - now).norm() < 0.02 * (now - start).norm()
     assert compiled.metrics() == pytest.approx(eager.metrics(), rel=1e-2, abs=1e-4)
 
 
@@ -72,7 +78,7 @@ def test_captured_and_eager_runs_agree(name):
     assert_agrees_with_eager(MORE_RUNS[name], "cuda")
 
 
-@pytest.mark.parametrize("name", [*RUNS, "discrete trust region", "recurrent", "sac", "td3"])
+@pytest.mark.parametrize("name", [*RUNS, "discrete trust region", "recurrent", "sac"])
 def test_no_step_reads_on_the_host_or_makes_a_tensor_on_the_default_device(name):
     with Trainer((RUNS | MORE_RUNS)[name]().revalidated()) as trainer:
         for step in trainer.steps.values():

@@ -1,5 +1,6 @@
 """Environments that others wrote."""
 
+import subprocess
 import sys
 
 import gymnasium
@@ -144,3 +145,18 @@ def clipped_batch(num_envs):
 def test_a_batch_that_hides_its_score_is_refused(settings):
     with pytest.raises(InputError, match="hides the true score"):
         started(BatchedEnvironment(**settings))
+
+
+def test_a_mujoco_warning_is_shown_once_and_leaves_no_file(tmp_path):
+    pytest.importorskip("mujoco")
+    program = """
+import numpy as np, coach_lite as cl, mujoco
+with cl.GymVectorEnvironment(level="Hopper-v5", num_workers=0).build(np.random.SeedSequence(0)):
+    xml = "<mujoco><worldbody><body><freejoint/><geom size='1'/></body></worldbody></mujoco>"
+    model = mujoco.MjModel.from_xml_string(xml)
+    for data in (mujoco.MjData(model), mujoco.MjData(model)):
+        data.qvel[0] = np.nan
+        mujoco.mj_step(model, data)
+"""
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert (done.stdout + done.stderr).count("unstable") == 1 and not list(tmp_path.iterdir())

@@ -12,7 +12,7 @@ from coach_lite.filters.action_tables import (
     FullDiscreteActionSpaceMap,
     PartialDiscreteActionSpaceMap,
 )
-from coach_lite.filters.slots import OutputFilter
+from coach_lite.filters.outputs import OutputFilter
 from coach_lite.spaces import ActionSpace
 
 LARGEST = float(np.finfo(np.float32).max)

@@ -7,11 +7,13 @@ import torch
 from gymnasium import spaces
 from torch.fx.experimental.proxy_tensor import make_fx
 
+import coach_lite as cl
 from coach_lite.errors import InputError
 from coach_lite.filters import action_ranges, action_tables, images, normalization, selection, values
 from coach_lite.filters.base import ObservationFilter, ObservationTransform
+from coach_lite.filters.inputs import InputFilter, NoInputFilter
 from coach_lite.filters.normalization import ObservationNormalizationFilter as Normalize
-from coach_lite.filters.slots import InputFilter, NoInputFilter, NoOutputFilter, OutputFilter
+from coach_lite.filters.outputs import NoOutputFilter, OutputFilter
 from coach_lite.filters.stacking import ObservationStackingFilter as Stack
 from coach_lite.filters.values import ObservationClippingFilter as Clip, RewardRescaleFilter as Rescale
 from coach_lite.spaces import ActionSpace, Leaf, flatten_space
@@ -218,3 +220,15 @@ def test_onnx_export_takes_any_batch_size(tmp_path):
         for result, expected in zip(session.run(None, feed), module(*batch), strict=True):
             # A pixel that lies halfway between two levels may round either way.
             np.testing.assert_allclose(result, expected.double(), atol=1 if result.dtype == np.uint8 else 1e-5)
+
+
+def test_reward_and_action_filters_are_removed_by_name():
+    inputs, outputs = cl.InputFilter(), cl.OutputFilter()
+    for name in ("first", "second"):
+        inputs.add_reward_filter(name, cl.RewardNormalizationFilter())
+        outputs.add_action_filter(name, cl.BoxDiscretization(3))
+    inputs.remove_reward_filter("first")
+    outputs.remove_action_filter("second")
+    assert [list(inputs.reward_filters), list(outputs.action_filters)] == [["second"], ["first"]]
+    with pytest.raises(cl.InputError, match="Did you mean 'first'"):
+        outputs.remove_action_filter("frist")

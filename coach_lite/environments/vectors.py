@@ -19,7 +19,7 @@ from .wrappers import Step
 
 
 @dataclass
-class BatchMaker:
+class VectorMaker:
     level: str | EnvSpec | Callable[..., Any]
     """An envpool id, a Gymnasium registration, or a function of `num_envs`."""
     arguments: dict[str, Any]
@@ -46,10 +46,10 @@ class BatchMaker:
         return level(**arguments, **({"seed": seeds[0]} if self.takes_seed else {}))
 
 
-class Batch:
+class Vector:
     """A vector environment, and what is known of its kind."""
 
-    def __init__(self, make: BatchMaker, seeds: list[int]) -> None:
+    def __init__(self, make: VectorMaker, seeds: list[int]) -> None:
         self.make = make
         env = make(seeds)
         if not isinstance(env, VectorEnv):
@@ -136,50 +136,50 @@ def final_step(infos: Mapping[str, Any], index: int) -> tuple[Any, dict[str, Any
     return row(infos["final_obs"], index), row(infos.get("final_info", infos), index)
 
 
-class BatchOfOne(gymnasium.Env):
+class VectorOfOne(gymnasium.Env):
     """A vector environment of one, as an ordinary environment. Its filler step then holds up no other."""
 
-    def __init__(self, make: BatchMaker) -> None:
-        self.batch = Batch(make, [0])
-        env = self.batch.env
+    def __init__(self, make: VectorMaker) -> None:
+        self.vector = Vector(make, [0])
+        env = self.vector.env
         self.observation_space, self.action_space = env.single_observation_space, env.single_action_space
         self.ended = False
         self.actions: Any = None
         self.following: tuple[Any, dict[str, Any]] = None, {}
         if hasattr(env, "action_masks"):
-            self.action_masks = lambda: self.batch.env.action_masks()[0]  # type: ignore[attr-defined]
+            self.action_masks = lambda: self.vector.env.action_masks()[0]  # type: ignore[attr-defined]
         for name in ("compute_reward", "compute_terminated"):
             if hasattr(env.unwrapped, name):
                 setattr(self, name, getattr(env.unwrapped, name))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        batch, ended = self.batch, self.ended
+        vector, ended = self.vector, self.ended
         self.ended = False
-        if ended and batch.mode == AutoresetMode.NEXT_STEP:  # taken even before a seeded reset: some stay due for it
-            observations, *_, infos = batch.env.step(self.actions)
+        if ended and vector.mode == AutoresetMode.NEXT_STEP:  # taken even before a seeded reset: some stay due for it
+            observations, *_, infos = vector.env.step(self.actions)
             self.following = row(observations, 0), row(infos, 0)
-        if seed is None and ended and batch.mode != AutoresetMode.DISABLED:
+        if seed is None and ended and vector.mode != AutoresetMode.DISABLED:
             return self.following
-        observations, infos = batch.env.reset() if seed is None else batch.start([seed])
-        if not (batch.is_pool or batch.is_ale):  # those two keep their generators to themselves
-            generator: Any = batch.env.unwrapped.np_random
-            self.np_random = generator[0] if batch.is_list else generator  # so that resuming finds it
+        observations, infos = vector.env.reset() if seed is None else vector.start([seed])
+        if not (vector.is_pool or vector.is_ale):  # those two keep their generators to themselves
+            generator: Any = vector.env.unwrapped.np_random
+            self.np_random = generator[0] if vector.is_list else generator  # so that resuming finds it
         return row(observations, 0), row(infos, 0)
 
     def step(self, action: Any) -> Step:
         self.actions = stack_actions(self.action_space, [action])
-        observations, rewards, terminated, truncated, infos = self.batch.env.step(self.actions)
+        observations, rewards, terminated, truncated, infos = self.vector.env.step(self.actions)
         observation, info = self.following = row(observations, 0), row(infos, 0)
         self.ended = bool(terminated[0] or truncated[0])
-        if self.ended and self.batch.mode == AutoresetMode.SAME_STEP:
+        if self.ended and self.vector.mode == AutoresetMode.SAME_STEP:
             observation, info = final_step(infos, 0)
         return observation, rewards[0], terminated[0], truncated[0], info
 
     def render(self) -> Any:
-        return first_frame(self.batch.env)
+        return first_frame(self.vector.env)
 
     def close(self) -> None:
-        self.batch.env.close()
+        self.vector.env.close()
 
 
 def first_frame(env: VectorEnv) -> Any:
