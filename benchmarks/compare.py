@@ -25,12 +25,9 @@ def measure(library, name, device, threads):
     return result
 
 
-def measure_peer(peer, name, options):
-    """The first repeat tries each thread count, and the others use the best."""
-    counts = [1] if options.device == "cuda" else sorted({1, min(len(os.sched_getaffinity(0)), 8)})
-    trials = {threads: measure(peer, name, options.device, threads) for threads in counts}
-    best = max(trials, key=lambda threads: trials[threads]["speed"])
-    return best, [trials[best], *(measure(peer, name, options.device, best) for _ in range(options.repeats - 1))]
+def best_threads(peer, name, device):
+    counts = [1] if device == "cuda" else sorted({1, min(len(os.sched_getaffinity(0)), 8)})
+    return counts[0] if len(counts) == 1 else max(counts, key=lambda count: measure(peer, name, device, count)["speed"])
 
 
 def medians(results):
@@ -47,16 +44,21 @@ def main():
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"no such workload: {', '.join(unknown)}")
     lines = ["| work | library | steps/s | coach_lite's ratio | start-up, s | peak memory, MB |", "|---" * 6 + "|"]
-    peer_results = {}
+    chosen_threads = {}
     for name in options.workloads or WORKLOADS:
-        work = WORKLOADS[name]
-        ours = medians([measure("coach_lite", name, options.device, 0) for _ in range(options.repeats)])
-        rows = {"coach_lite": ours}
+        work, entrants = WORKLOADS[name], {"coach_lite": ("coach_lite", 0)}
         for peer in (peer for peer in work.peers if peer in options.peers):
             # No peer has a trust-region PPO, so its clipped PPO stands against both of ours.
             key = peer, dataclasses.replace(work, algorithm=work.algorithm.removesuffix("_trl"))
-            threads, results = peer_results[key] = peer_results.get(key) or measure_peer(peer, name, options)
-            rows[f"{peer} ({threads} thread{'s' * (threads > 1)})"] = medians(results)
+            threads = chosen_threads[key] = chosen_threads.get(key) or best_threads(peer, name, options.device)
+            entrants[f"{peer} ({threads} thread{'s' * (threads > 1)})"] = peer, threads
+        # The libraries take turns, since the speed of a virtual machine's cores changes from minute to minute.
+        results = {label: [] for label in entrants}
+        for _ in range(options.repeats):
+            for label, (library, threads) in entrants.items():
+                results[label].append(measure(library, name, options.device, threads))
+        rows = {label: medians(runs) for label, runs in results.items()}
+        ours = rows["coach_lite"]
         for library, row in rows.items():
             ratio = "" if row is ours else f"{ours['speed'] / row['speed']:.1f}"
             cells = [name, library, f"{row['speed']:,.0f}", ratio, f"{row['start_up']:.1f}", f"{row['memory']:,.0f}"]

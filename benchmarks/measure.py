@@ -22,14 +22,15 @@ class Clock:
             self.start = steps, time.perf_counter()
         if steps >= self.warm_steps + self.timed_steps and "speed" not in self.result:
             self.result["speed"] = (steps - self.start[0]) / (time.perf_counter() - self.start[1])
-            processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
-            self.result["memory"] = sum(map(peak_megabytes, processes))
+            self.result["memory"] = megabytes()
         return "speed" in self.result
 
 
-def peak_megabytes(process):
-    with open(f"/proc/{process.pid}/status") as status:
-        return next((int(line.split()[1]) / 1024 for line in status if line.startswith("VmHWM")), 0)
+def megabytes():
+    """This process's peak, and the pages that its workers do not share with it. Libraries would else count twice."""
+    with open("/proc/self/status") as status:
+        peak = next(int(line.split()[1]) / 1024 for line in status if line.startswith("VmHWM"))
+    return peak + sum(child.memory_full_info().uss for child in psutil.Process().children(recursive=True)) / 2**20
 
 
 if __name__ == "__main__":
