@@ -20,6 +20,13 @@ def trust_region(**head):
     return agent
 
 
+def with_state_between_rounds():
+    entropy = cl.EntropyProjectionParameters(equality=True, target_per_dimension=1.3, decay_steps=64)
+    agent = trust_region(projection=cl.WassersteinProjectionParameters(entropy=entropy))
+    agent.algorithm.use_kl_regularization = True
+    return agent
+
+
 def dqn_with_random_layers():
     agent = shrunk(cl.DQNAgentParameters(exploration=cl.BoltzmannParameters()))
     agent.algorithm.n_step = 3
@@ -38,6 +45,7 @@ def recurrent_ppo():
 
 RUNS = {
     "trust region": lambda: manager(trust_region(), "Pendulum-v1"),
+    "entropy bound and KL penalty": lambda: manager(with_state_between_rounds(), "Pendulum-v1", steps=96),
     "dqn": lambda: manager(dqn_with_random_layers(), heatup=32),
     "td3": lambda: manager(shrunk(cl.TD3AgentParameters()), "Pendulum-v1", steps=24, heatup=32),
 }
