@@ -5,12 +5,14 @@ arithmetic. A step's tensors never move, so here the buffers are made once, and 
 """
 
 import ast
+import builtins
 import math
 from typing import Any
 
 _PARALLEL_PRODUCT = 500_000  # multiply-adds
 _LARGEST_KEPT_BUFFER = 2**20  # elements. Larger ones are freed between calls
-_VIEWS = ("reinterpret_tensor", "assert_size_stride", "assert_alignment")
+_VIEW, _ALLOCATION = "reinterpret_tensor", "empty_strided_cpu"
+_IMPORTED = {"inf", "nan", "torch", "device", "empty_strided", "extern_kernels", "product", "args", *dir(builtins)}
 
 _HEADER = """\
 #include <torch/csrc/inductor/cpp_prefix.h>
@@ -38,9 +40,8 @@ from math import inf, nan
 import torch
 from torch import device, empty_strided
 
-aten, extern_kernels, guards = torch.ops.aten, torch, torch._C._dynamo.guards
-assert_size_stride, assert_alignment = guards.assert_size_stride, guards.assert_alignment
-empty_strided_cpu, reinterpret_tensor = guards._empty_strided_cpu, guards._reinterpret_tensor
+extern_kernels = torch
+{shorthands}
 
 def bind(args, library):
     p = (c_void_p * {pointers})()
@@ -56,13 +57,18 @@ def bind(args, library):
 def link(module: str, threads: int) -> tuple[str, str]:
     """The library's C++ source, and Python source whose `bind(inputs, library)` returns the step."""
     tree = ast.parse(module)
-    linker = _Linker(threads)
+    call = next(node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef) and node.name == "call")
+    linker, unknown = _Linker(threads), _names(call, ast.Load) - _names(call, ast.Store) - _IMPORTED
     for name, value in filter(None, map(_assignment, tree.body)):
         if _callee(value) == "async_compile.cpp_pybinding":
             linker.add_kernel(name, *map(ast.literal_eval, value.args))
-        elif ast.unparse(value) == "None":
-            raise NotImplementedError(f"Inductor has made the constant {name}")
-    call = next(node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef) and node.name == "call")
+        elif name in unknown and ast.unparse(value).startswith("torch."):
+            linker.shorthands.append(f"{name} = {ast.unparse(value)}")
+        else:
+            continue
+        unknown.discard(name)
+    if unknown:
+        raise NotImplementedError(f"Inductor's wrapper needs {', '.join(sorted(unknown))}")
     unpacking, _, *body, end = call.body
     if ast.unparse(end) != "return ()":
         raise NotImplementedError("Inductor leaves some of the writes to its caller")
@@ -76,6 +82,7 @@ class _Linker:
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self.native, self.once, self.each_time = [_HEADER], list[str](), list[str]()
+        self.shorthands: list[str] = []
         self.argument_types: dict[str, list[str]] = {}
         self.fixed: set[str] = set()
         """The tensors that keep their address from call to call."""
@@ -105,14 +112,18 @@ class _Linker:
         elif self._is_fixed(value):
             self.do_once(statement)
         else:
-            if not (isinstance(value, ast.Name) or callee in (*_VIEWS, "empty_strided_cpu")):
+            if not (isinstance(value, ast.Name) or callee in (_VIEW, _ALLOCATION) or callee.startswith("assert_")):
                 self._end_run()  # an operator of torch's, which needs the results so far
             self.each_time.append(ast.unparse(statement))
 
     def _is_fixed(self, value: Any) -> bool:
-        if _callee(value) == "empty_strided_cpu":
+        if _callee(value) == _ALLOCATION:
             return math.prod(ast.literal_eval(value.args[0])) <= _LARGEST_KEPT_BUFFER
-        return self._is_fixed(value.args[0]) if _callee(value) in _VIEWS else getattr(value, "id", None) in self.fixed
+        if _callee(value) == _VIEW or _callee(value).startswith("assert_"):
+            return self._is_fixed(value.args[0])
+        if isinstance(value, ast.Tuple):
+            return all(map(self._is_fixed, value.elts))
+        return getattr(value, "id", None) in self.fixed
 
     def _pointer(self, tensor: ast.expr) -> str:
         if (text := ast.unparse(tensor)) not in self.pointers:
@@ -140,7 +151,8 @@ class _Linker:
     def finish(self) -> tuple[str, str]:
         self._end_run()
         once, each_time = "\n    ".join(self.once), "\n        ".join(self.each_time or ["pass"])
-        return "\n".join(self.native), _PROGRAM.format(pointers=len(self.pointers), once=once, each_time=each_time)
+        parts = {"shorthands": "\n".join(self.shorthands), "pointers": len(self.pointers)}
+        return "\n".join(self.native), _PROGRAM.format(**parts, once=once, each_time=each_time)
 
 
 def _assignment(statement: ast.stmt) -> tuple[str, Any] | None:

@@ -5,6 +5,7 @@ import random
 import pytest
 import torch
 
+from coach_lite.compiler.linking import link
 from coach_lite.compiler.steps import compile_steps
 
 pytestmark = pytest.mark.slow
@@ -62,3 +63,12 @@ def test_kernels_between_operators_of_torch_see_fresh_values_and_a_bad_index_rai
     index.fill_(100)
     with pytest.raises(RuntimeError, match="out of bounds"):
         fast()
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [("buf0 = novelty(arg0)\n    return ()", "needs novelty"), ("buf0 = arg0\n    return (buf0,)", "to its caller")],
+)
+def test_a_wrapper_that_the_linker_does_not_understand_is_not_compiled(body, cause):
+    with pytest.raises(NotImplementedError, match=cause):
+        link(f"def call(args):\n    arg0, = args\n    args.clear()\n    {body}", threads=1)
