@@ -12,7 +12,8 @@ from typing import Any
 _PARALLEL_PRODUCT = 500_000  # multiply-adds
 _LARGEST_KEPT_BUFFER = 2**20  # elements. Larger ones are freed between calls
 _VIEW, _ALLOCATION = "reinterpret_tensor", "empty_strided_cpu"
-_IMPORTED = {"inf", "nan", "torch", "device", "empty_strided", "extern_kernels", "product", "args", *dir(builtins)}
+_SUPPLIED = {"inf", "nan", "torch", "device", "empty_strided", "extern_kernels", "assert_tensor_metadata"}
+_SUPPLIED |= {"product", "args", *dir(builtins)}
 
 _HEADER = """\
 #include <torch/csrc/inductor/cpp_prefix.h>
@@ -43,6 +44,11 @@ from torch import device, empty_strided
 extern_kernels = torch
 {shorthands}
 
+def assert_tensor_metadata(tensor, size, stride, dtype, name=None):  # importing Inductor's own takes seconds
+    if tensor is not None:
+        assert tensor.dtype == dtype, name
+        torch._C._dynamo.guards.assert_size_stride(tensor, size, stride, name)
+
 def bind(args, library):
     p = (c_void_p * {pointers})()
     {once}
@@ -58,7 +64,7 @@ def link(module: str, threads: int) -> tuple[str, str]:
     """The library's C++ source, and Python source whose `bind(inputs, library)` returns the step."""
     tree = ast.parse(module)
     call = next(node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef) and node.name == "call")
-    linker, unknown = _Linker(threads), _names(call, ast.Load) - _names(call, ast.Store) - _IMPORTED
+    linker, unknown = _Linker(threads), _names(call, ast.Load) - _names(call, ast.Store) - _SUPPLIED
     for name, value in filter(None, map(_assignment, tree.body)):
         if _callee(value) == "async_compile.cpp_pybinding":
             linker.add_kernel(name, *map(ast.literal_eval, value.args))
