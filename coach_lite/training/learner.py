@@ -67,8 +67,9 @@ class Learner(nn.Module):
 
     @torch.no_grad()
     def move_targets(self) -> None:
+        rate = self.target_rate()
         for target in self.targets:
-            target(self.target_rate())
+            target(rate)
 
     def collect(self) -> None:
         """Move the metrics of the updates so far into `averages`, and stop the run if learning has diverged."""
