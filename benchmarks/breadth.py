@@ -16,6 +16,7 @@ from coach_lite.training.trainer import Trainer
 
 AGENTS = ["ppo_trl", "ppo_clipped", "ppo_kl", "ppo_lstm", "policy_gradients", "actor_critic", "acer", "dqn", "c51"]
 AGENTS += ["qr_dqn", "rainbow", "bootstrapped_dqn", "pal", "n_step_q", "nec", "dfp", "ddpg", "td3", "sac", "naf"]
+AGENTS += ["bc", "cil", "ddqn_bcq", "td3_bc", "mmc"]
 
 
 def enlarged(run):

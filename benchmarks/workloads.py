@@ -25,6 +25,8 @@ class Workload:
 
 _MUJOCO_PPO = {"level": "HalfCheetah-v5", "hidden": (64, 64), "batch_size": 64, "rollout": 2048, "epochs": 10}
 _MUJOCO_PPO |= {"warm_steps": 4096, "timed_steps": 8192}
+_CARTPOLE_PPO = {"level": "CartPole-v1", "num_envs": 8, "hidden": (64, 64), "batch_size": 256, "rollout": 1024}
+_CARTPOLE_PPO |= {"epochs": 4, "warm_steps": 4096, "timed_steps": 40_960}
 _MUJOCO_OFF_POLICY = {"level": "HalfCheetah-v5", "num_envs": 1, "hidden": (256, 256), "batch_size": 256}
 _MUJOCO_OFF_POLICY |= {"heatup": 300, "warm_steps": 400, "timed_steps": 400}
 _ALL = ("sb3", "sbx", "torchrl")
@@ -34,8 +36,8 @@ WORKLOADS = {
     "ppo": Workload("ppo", num_envs=1, peers=_ALL, **_MUJOCO_PPO),
     "ppo_trl_16": Workload("ppo_trl", num_envs=16, peers=_ALL, **_MUJOCO_PPO),
     "ppo_16": Workload("ppo", num_envs=16, peers=_ALL, **_MUJOCO_PPO),
-    "ppo_trl_cartpole": Workload("ppo_trl", "CartPole-v1", 8, (64, 64), 256, 4096, 40_960, rollout=1024, epochs=4),
-    "ppo_cartpole": Workload("ppo", "CartPole-v1", 8, (64, 64), 256, 4096, 40_960, rollout=1024, epochs=4),
+    "ppo_trl_cartpole": Workload("ppo_trl", **_CARTPOLE_PPO),
+    "ppo_cartpole": Workload("ppo", **_CARTPOLE_PPO),
     "dqn": Workload("dqn", "CartPole-v1", 1, (64, 64), 64, 1000, 3000, heatup=500),
     "sac": Workload("sac", peers=_ALL, **_MUJOCO_OFF_POLICY),
     "td3": Workload("td3", **_MUJOCO_OFF_POLICY),
