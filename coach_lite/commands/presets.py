@@ -1,18 +1,40 @@
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
 import typer
 
 from .options import Device, Eager, Level, Preset, Presets, Settings, Steps, Threads, configured
 
+# The headings of `list`, each with its presets' names or patterns. The longest pattern that fits a name decides.
+PURPOSES = {
+    "Start here": "ppo_trl ppo_clipped dqn sac",
+    "Policy gradients": "ppo_* actor_critic policy_gradients acer",
+    "Values, for discrete actions": "dqn_* *_dqn ddqn c51 rainbow pal mmc n_step_q pqn nec dfp",
+    "Off-policy, for continuous actions": "sac_* ddpg td3 td7 tqc crossq naf",
+    "Learning from logged data": "bc bc_* *_bc *_bcq cil iql iql_*",
+    "Special kinds of task": "*_masked *_pixels *_hindsight *_tensor ppo_lstm ppo_rnd ppo_lagrangian",
+    "Larger benchmarks": "mujoco_* half_cheetah_* atari_* minatar_* *_lunar_lander",
+    "Examples to copy": "custom_* munchausen_dqn coach_style_dqn",
+    "Others": "*",
+}
+
 
 def list_presets() -> None:
-    """List the shipped presets."""
+    """List the shipped presets by purpose."""
     from ..runs import presets
 
     descriptions = presets.list_presets()
+    width = max(map(len, descriptions))
+    groups: dict[str, list[str]] = {purpose: [] for purpose in PURPOSES}
     for name, description in descriptions.items():
-        print(f"{name:{max(map(len, descriptions))}}  {description}")
+        groups[_purpose(name)].append(f"  {name:{width}}  {description}")
+    print("\n\n".join("\n".join([f"{purpose}:", *lines]) for purpose, lines in groups.items() if lines))
+
+
+def _purpose(name: str) -> str:
+    purposes = {pattern: purpose for purpose, patterns in PURPOSES.items() for pattern in patterns.split()}
+    return purposes[max((pattern for pattern in purposes if fnmatchcase(name, pattern)), key=len)]
 
 
 def show(preset: Preset, level: Level = None, steps: Steps = None, settings: Settings = None) -> None:

@@ -50,6 +50,20 @@ def test_the_flagship_preset_takes_other_levels(command, level):
     assert status == 0 and level in printed
 
 
+def test_list_groups_presets_by_purpose_and_has_room_for_any_new_one(command, monkeypatch):
+    names = ["atari_dqn", "dqn", "dqn_masked", "mujoco_new", "qr_dqn", "sac", "unheard_of"]
+    monkeypatch.setattr("coach_lite.runs.presets.list_presets", lambda: dict.fromkeys(names, ""))
+    status, printed = command("list")
+    groups = [group.split(":") for group in printed.split("\n\n")]
+    assert status == 0 and [(heading, members.split()) for heading, members in groups] == [
+        ("Start here", ["dqn", "sac"]),
+        ("Values, for discrete actions", ["qr_dqn"]),
+        ("Special kinds of task", ["dqn_masked"]),
+        ("Larger benchmarks", ["atari_dqn", "mujoco_new"]),
+        ("Others", ["unheard_of"]),
+    ]
+
+
 def test_list_and_show(command):
     status, printed = command("list")
     assert status == 0 and {"ppo_trl", "ppo_clipped", "dqn_boltzmann", "custom_head"} <= set(printed.split())
