@@ -16,7 +16,7 @@ from ..heads.value import ValueHead
 from ..memories.base import Memory, MemoryContext
 from ..memories.rollout import Rollout
 from ..networks.head import Head
-from ..networks.network import Pass
+from ..networks.network import Branch, Pass
 from ..parameters import Count
 from ..schedules import Scheduled, ScheduledFraction, ScheduledNonNegative
 from ..spaces import MASK
@@ -221,13 +221,16 @@ class AdvantageAgent(PolicyAgent, RolloutAgent):
             algorithm.refuse_changed("gae_lambda", because="neither the policy nor the critic uses GAE")
         self.gae_lambda = Scheduled(algorithm.gae_lambda)
 
-    def value(self, observation: Observation) -> Tensor:
-        """The critic's value of each row, averaged over its members."""
-        return mean_value(Pass(observation)(self.critic)).squeeze(1)
+    def value(self, observation: Observation, critic: Branch | None = None) -> Tensor:
+        """The value of each row to the critic, or to a further one, averaged over its members."""
+        return mean_value(Pass(observation)(critic or self.critic)).squeeze(1)
 
     def annotate(self, rollout: Batch) -> dict[str, Any]:
         """The "advantage", "value" and "value_target" of each step."""
-        value, next_value = self.value(rollout.observation), self.value(rollout.next_observation)
+        return self.estimates(rollout, self.value(rollout.observation), self.value(rollout.next_observation))
+
+    def estimates(self, rollout: Batch, value: Tensor, next_value: Tensor) -> dict[str, Any]:
+        """The same from these values. For a further critic, give a rollout with the reward that it learns."""
         columns = self.by_time(rollout.reward, value, next_value, rollout.discount, rollout.done)
         advantages = {
             gae: generalized_advantages(*columns, self.gae_lambda() if gae else 1.0).flatten()  # type: ignore[call-arg]
@@ -238,10 +241,14 @@ class AdvantageAgent(PolicyAgent, RolloutAgent):
 
     def critic_loss(self, forward: Pass, batch: Batch) -> dict[str, Tensor]:
         """The loss term of the critic against the annotated target."""
-        target, old_value = Atoms.scalar(batch.extras["value_target"]), batch.extras["value"]
-        pairs = zip(self.critic.members, forward(self.critic), strict=True)
+        return self.value_loss(self.critic, forward, batch.extras)
+
+    def value_loss(self, critic: Branch, forward: Pass, estimates: dict[str, Any]) -> dict[str, Tensor]:
+        """The loss term of any critic against a batch's rows of its `estimates`."""
+        target, old_value = Atoms.scalar(estimates["value_target"]), estimates["value"]
+        pairs = zip(critic.members, forward(critic), strict=True)
         losses = [head.loss_from_rollout(atoms.only(), target, old_value) for head, atoms in pairs]
-        return {self.critic.name: self.critic.total(losses)}
+        return {critic.name: critic.total(losses)}
 
     def critic_metrics(self, annotations: dict[str, Any]) -> dict[str, Tensor]:
         """The values, and the share of their targets' variance that they explain."""
