@@ -1,6 +1,7 @@
 """Reads logged episodes from a CSV file."""
 
 import difflib
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -18,7 +19,7 @@ from .csv_episodes import group_rows, read_ends
 from .csv_layout import ALL_PROBABILITIES, EPISODE, NEXT, PROBABILITY, REWARD, STEP, TERMINATED, TRUNCATED, Groups
 from .csv_room import ADVICE
 from .csv_table import Table
-from .logged import Arrays, LoggedData, action_offsets
+from .logged import Arrays, LoggedData, action_offsets, joined
 from .rounding import check_rounding
 
 PathText = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
@@ -34,8 +35,8 @@ class CsvDataset(Dataset):
 
     path = "read_csv"
 
-    filepath: PathText
-    """The file, relative to the working directory."""
+    filepath: PathText | list[PathText]
+    """The file, relative to the working directory, or several whose episodes are put together."""
     is_episodic: bool = True
     """Where no column says how an episode's last row came about: whether the task ended there, or only the log."""
     max_episode_steps: Count | None = None
@@ -43,14 +44,23 @@ class CsvDataset(Dataset):
 
 
 def read_csv(params: CsvDataset, context: DataContext) -> LoggedData:
+    files = [params.filepath] if isinstance(params.filepath, str) else params.filepath
+    if not files:
+        raise params.error("filepath", "must name at least one file.")
+    first = _read_file(params, context, files[0])
+    others = [_read_file(params, replace(context, spaces=first.spaces), file) for file in files[1:]]
+    return joined([first, *others]) if others else first
+
+
+def _read_file(params: CsvDataset, context: DataContext, file: str) -> LoggedData:
     try:
-        return _read(params, context, Table(Path(params.filepath).expanduser()))
+        return _read(params, context, Table(Path(file).expanduser()))
     except SettingError:
         raise
     except (InputError, OSError) as error:
-        raise InputError(f"cannot use {params.filepath}: {error}") from error
+        raise InputError(f"cannot use {file}: {error}") from error
     except MemoryError:
-        raise InputError(f"cannot use {params.filepath}: it does not fit into memory. {ADVICE}") from None
+        raise InputError(f"cannot use {file}: it does not fit into memory. {ADVICE}") from None
 
 
 def _read(params: CsvDataset, context: DataContext, table: Table) -> LoggedData:

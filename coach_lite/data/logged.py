@@ -1,8 +1,9 @@
 """Logged episodes as arrays, in the environment's own terms: no filter has touched them."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -91,6 +92,20 @@ class LoggedData:
         for array in (*steps, self.lengths, self.terminated, *self.final_observation.values()):
             digest.update(b"" if array is None else np.ascontiguousarray(array).data)
         return digest.hexdigest()
+
+
+def joined(parts: list[LoggedData]) -> LoggedData:
+    """The episodes of data sets with the same spaces, in order. Probabilities are kept only if all have them."""
+
+    def column(name: str) -> Any:
+        pieces = [getattr(part, name) for part in parts]
+        if isinstance(pieces[0], dict):
+            return {key: np.concatenate([piece[key] for piece in pieces]) for key in pieces[0]}
+        return None if any(piece is None for piece in pieces) else np.concatenate(pieces)
+
+    columns = {field.name: column(field.name) for field in fields(LoggedData) if field.name not in ("spaces", "notes")}
+    notes = tuple(note for part in parts for note in part.notes)
+    return LoggedData(parts[0].spaces, notes=notes, **columns)
 
 
 def ages_of(lengths: np.ndarray) -> np.ndarray:

@@ -168,3 +168,19 @@ def test_minari(tmp_path, monkeypatch):
         assert data.terminated.tolist() == [False, True] and data.action.ravel().tolist() == [0, 1, 0, 1]
     with pytest.raises(cl.InputError, match="minari download"):
         cl.MinariDataset("mine/absent-v0").build(DataContext())
+
+
+def test_several_files_keep_their_episodes_apart(tmp_path):
+    files = [tmp_path / name for name in ("first.csv", "second.csv", "third.csv")]
+    files[0].write_text(CLEAN)
+    files[1].write_text("episode_id,state_feature_0,state_feature_1,action,reward\na,7,7,0,10")
+    files[2].write_text("episode_id,state_feature_0,action,reward\na,7,0,10")
+    data = read(files[:2])
+    assert data.returns.tolist() == [1.5, 4, 10]
+    assert data.observation["observation"][:, 0].tolist() == [0.5, -2, 4, 6, 8, 7]
+    assert data.probability is None  # the second file has none
+    assert read([files[0], files[0]]).probability.tolist() == [0.75, 0.5, 0.9, 1, 0.2] * 2
+    with pytest.raises(cl.InputError, match=r"third\.csv: the task needs the columns"):
+        read(files)
+    with pytest.raises(cl.InputError, match="at least one file"):
+        read([])
