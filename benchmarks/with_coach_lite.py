@@ -12,6 +12,7 @@ AGENTS = {
     "ppo": "ClippedPPOAgentParameters",
     "ppo_lstm": "ClippedPPOAgentParameters",
     "dqn": "DQNAgentParameters",
+    "pqn": "PQNAgentParameters",
     "sac": "SoftActorCriticAgentParameters",
     "td3": "TD3AgentParameters",
 }
@@ -35,7 +36,11 @@ def make_agent(work):
         if work.algorithm not in ("sac", "td3"):  # as Stable-Baselines3 does by default
             network.clip_gradients = 0.5 if work.rollout else 10
     agent.algorithm.num_consecutive_playing_steps = cl.EnvironmentSteps(work.rollout or work.steps_per_update)
-    if work.rollout:
+    if work.algorithm == "pqn":  # with Rejax's optimiser
+        agent.algorithm.optimization_epochs = work.epochs
+        network = agent.network_wrappers["main"]
+        network.optimizer_type, network.gradients_clipping_method = "Adam", "ClipByValue"
+    elif work.rollout:
         agent.algorithm.optimization_epochs, agent.algorithm.beta_entropy = work.epochs, 0
     else:
         agent.memory.max_size = (cl.MemoryGranularity.Transitions, work.replay_size)

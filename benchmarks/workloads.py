@@ -22,7 +22,7 @@ class Workload:
     steps_per_update: int = 1
     replay_size: int = 1_000_000
     activation: str = "tanh"
-    """That of PPO's layers."""
+    """That of the layers of PPO and PQN."""
     as_tensors: bool = False
     """Whether the environment is written as tensor or array functions, and compiled where the library can."""
     seeds: int = 1
@@ -41,6 +41,7 @@ _WIDE_TENSOR_PPO |= {"warm_steps": 65_536, "timed_steps": 1_048_576}
 _WIDEST_TENSOR_PPO = _TENSOR_PPO | {"num_envs": 4096, "rollout": 524_288, "batch_size": 131_072}
 _WIDEST_TENSOR_PPO |= {"warm_steps": 524_288, "timed_steps": 1_048_576}
 _TENSOR_SWEEP = _TENSOR_PPO | {"seeds": 16, "timed_steps": 102_400}
+_TENSOR_PQN = _TENSOR_PPO | {"num_envs": 32, "rollout": 2048, "batch_size": 128, "activation": "relu"}
 _ROBOT_PPO = {"level": "Pendulum-v1", "num_envs": 4096, "hidden": (512, 256, 128), "batch_size": 24_576}
 _ROBOT_PPO |= {"rollout": 98_304, "epochs": 5, "warm_steps": 98_304, "timed_steps": 98_304}
 _ROBOT_PPO |= {"as_tensors": True, "activation": "elu", "peers": ("rsl_rl", "rsl_rl_compiled")}
@@ -68,6 +69,7 @@ WORKLOADS = {
     "tensor_sweep": Workload("ppo", **_TENSOR_SWEEP),
     "tensor_ppo_trl_4096": Workload("ppo_trl", **_WIDEST_TENSOR_PPO),
     "tensor_ppo_4096": Workload("ppo", **_WIDEST_TENSOR_PPO),
+    "tensor_pqn": Workload("pqn", **_TENSOR_PQN),
     "robot_ppo_trl": Workload("ppo_trl", **_ROBOT_PPO),
     "robot_ppo": Workload("ppo", **_ROBOT_PPO),
 }

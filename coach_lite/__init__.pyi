@@ -45,6 +45,11 @@ from .agents.imitation import (
     CILAlgorithmParameters as CILAlgorithmParameters,
     ImitationAgent as ImitationAgent,
 )
+from .agents.iql import (
+    IQLAgent as IQLAgent,
+    IQLAgentParameters as IQLAgentParameters,
+    IQLAlgorithmParameters as IQLAlgorithmParameters,
+)
 from .agents.monte_carlo import (
     MixedMonteCarloAgentParameters as MixedMonteCarloAgentParameters,
     MixedMonteCarloAlgorithmParameters as MixedMonteCarloAlgorithmParameters,
@@ -87,6 +92,13 @@ from .agents.ppo import (
     PPOAlgorithmParameters as PPOAlgorithmParameters,
     TrustRegionPPOAgentParameters as TrustRegionPPOAgentParameters,
     TrustRegionPPOAlgorithmParameters as TrustRegionPPOAlgorithmParameters,
+)
+from .agents.pqn import (
+    LayerNormEmbedderParameters as LayerNormEmbedderParameters,
+    LayerNormMiddlewareParameters as LayerNormMiddlewareParameters,
+    PQNAgent as PQNAgent,
+    PQNAgentParameters as PQNAgentParameters,
+    PQNAlgorithmParameters as PQNAlgorithmParameters,
 )
 from .agents.q_learning import QLearningAgent as QLearningAgent, QLearningParameters as QLearningParameters
 from .agents.sac import (
@@ -214,6 +226,7 @@ from .functional.decisions import (
 from .functional.returns import (
     discounted_sums as discounted_sums,
     generalized_advantages as generalized_advantages,
+    lambda_returns as lambda_returns,
     retrace as retrace,
     standardized as standardized,
 )

@@ -266,6 +266,9 @@ class Agent(nn.Module):
             privileged=privileged,
         )
         action = Leaf.box([actions.width], low=-1, high=1) if actions.is_box else Leaf.box([actions.width])
+        if not actions.dimensions:  # embedders make these one-hot
+            highest = [options - 1 for options in actions.choices]
+            action = replace(Leaf.box([actions.width], low=0, high=highest), categorical=True)
         networks = {}
         for name, network in params.network_wrappers.items():
             context = replace(heads, outputs=outputs.get(name, 1))

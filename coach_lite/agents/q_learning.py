@@ -46,9 +46,9 @@ class QLearningAgent(Agent):
         super().__init__(params, context, outputs=context.actions.choices[0], **options)
         self.q = self.claim(ValueHead, example="QHeadParameters")
         self.target_q = self.target_of(self.q)
-        if not isinstance(params.algorithm, QLearningParameters):
+        if self.uses_targets and not isinstance(params.algorithm, QLearningParameters):
             raise params.error("algorithm", "must have the settings of Q-learning. Subclass QLearningParameters.")
-        self.double_q = params.algorithm.double_q
+        self.double_q = isinstance(params.algorithm, QLearningParameters) and params.algorithm.double_q
         if isinstance(self.exploration, EnsembleExploration) and not self.exploration.shares_all:
             self.columns[LEARNERS] = Leaf.box([len(self.q.members)], np.bool_)
 

@@ -141,6 +141,10 @@ def find_level(level: Any) -> EnvSpec | Callable[..., Any]:
         importlib.import_module(module)
     elif name not in gymnasium.registry and (name.startswith("ALE/") or "NoFrameskip" in name):
         import_extra("ale_py", "atari")
+    elif name.startswith("MinAtar/"):
+        games = import_extra("minatar.gym", "minatar")
+        if "MinAtar/Breakout-v1" not in gymnasium.registry:  # importing it registers nothing
+            games.register_envs()
     if name not in gymnasium.registry:
         versions = [key for key in gymnasium.registry if key.split("-v")[0] == name.split("-v")[0]]
         hint = suggest(name, versions[-1:] or gymnasium.registry)

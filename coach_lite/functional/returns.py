@@ -24,6 +24,15 @@ def generalized_advantages(
     return discounted_sums(reward + discount * next_value - value, discount * trace_decay * ~done)
 
 
+def lambda_returns(
+    reward: Tensor, next_value: Tensor, discount: Tensor, done: Tensor, trace_decay: Tensor | float
+) -> Tensor:
+    """G[t] = r + discount ((1 - decay) next_value + decay G[t + 1]). The decay is 0 at `done` and in the last row."""
+    goes_on = torch.cat([~done[:-1], torch.zeros_like(done[-1:])])
+    carried = discount * trace_decay * goes_on
+    return discounted_sums(reward + (discount - carried) * next_value, carried)
+
+
 def retrace(error: Tensor, ratio: Tensor, discount: Tensor, done: Tensor) -> Tensor:
     """The Retrace target (Munos et al., 2016) less Q(s, a), from one-step errors and the actions' importance ratios."""
     return discounted_sums(error, discount * ratio.clamp(max=1).roll(-1, 0) * ~done)

@@ -38,7 +38,7 @@ class DDPGActorHead(Head):
         """Refuse the settings of hidden layers if there are none. Batch norm applies even then."""
         if not self.params.scheme:
             reason = "the head's scheme has no hidden layers, and its output always passes through tanh"
-            self.params.refuse_changed("activation_function", "dropout_rate", because=reason)
+            self.params.refuse_changed("activation_function", "layer_norm", "dropout_rate", because=reason)
 
     def forward(self, features: Tensor) -> DeterministicAction:
         """The action, and what it was before tanh."""

@@ -116,5 +116,5 @@ class Head(nn.Module):
             fields = ("scheme", "dense_layer", "initializer", "output_gain", "output_bias_initializer")
             self.params.refuse_changed(*fields, because=f"{type(self).__name__} does not call self.layers()")
         if not self.params.scheme:
-            fields = ("activation_function", "batchnorm", "dropout_rate")  # type: ignore[assignment]
-            self.params.refuse_changed(*fields, because="the head's scheme has no hidden layers")
+            hidden = ("activation_function", "batchnorm", "layer_norm", "dropout_rate")
+            self.params.refuse_changed(*hidden, because="the head's scheme has no hidden layers")

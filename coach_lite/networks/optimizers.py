@@ -38,8 +38,8 @@ class OptimizationParameters(Parameters):
 
     learning_rate: ScheduledNonNegative = 2.5e-4
     """The optimiser's step size."""
-    optimizer_type: Literal["Adam", "RMSProp"] | OptimizerParameters = "Adam"
-    """Adam and RMSProp follow the formulas of torch.optim. A parameter object names an optimiser of your own."""
+    optimizer_type: Literal["Adam", "RAdam", "RMSProp"] | OptimizerParameters = "Adam"
+    """The named ones follow the formulas of torch.optim. A parameter object names an optimiser of your own."""
     optimizer_epsilon: Positive = 1e-4
     """Added to the root of the second moment."""
     adam_optimizer_beta1: Decay = 0.9
@@ -270,13 +270,36 @@ class Adam(_MomentOptimizer):
 
     def change(self, weights: Tensor, gradient: Tensor, state: State) -> Tensor:
         """The rate times the first moment over the root of the second, both corrected for starting at zero."""
-        first, second = state["first_moment"], state["second_moment"]
-        first_rate, second_rate = (1 - self.decays).to(weights.dtype).unbind()
-        second.add_(second_rate * (gradient * gradient - second))
-        first.add_(first_rate * (gradient - first))
+        first, second = self._advance_moments(gradient, state)
         first_bias, second_bias = (1 - state["decay_powers"].mul_(self.decays)).to(weights.dtype).unbind()
         spread = second.sqrt() * second_bias.rsqrt() + self.epsilon(weights.dtype)
         return self.learning_rate(weights.dtype) / first_bias * first / spread
+
+    def _advance_moments(self, gradient: Tensor, state: State) -> tuple[Tensor, Tensor]:
+        first, second = state["first_moment"], state["second_moment"]
+        first_rate, second_rate = (1 - self.decays).to(first.dtype).unbind()
+        second.add_(second_rate * (gradient * gradient - second))
+        first.add_(first_rate * (gradient - first))
+        return first, second
+
+
+class RAdam(Adam):
+    """Rectified Adam (Liu et al., 2020), which takes smaller steps while the second moment rests on few gradients."""
+
+    def initial_state(self, weights: Tensor) -> State:
+        """Adam's, and the number of steps."""
+        return super().initial_state(weights) | {"steps": self.decays.new_zeros(1)}
+
+    def change(self, weights: Tensor, gradient: Tensor, state: State) -> Tensor:
+        """Adam's change times the rectifier, or plain momentum in the first steps, for which there is none."""
+        first, second = self._advance_moments(gradient, state)
+        first_bias, second_bias = (1 - state["decay_powers"].mul_(self.decays)).unbind()
+        longest = 2 / (1 - self.decays[1]) - 1
+        length = longest - 2 * state["steps"].add_(1)[0] * (1 - second_bias) / second_bias  # of a like moving average
+        rectifier = ((length - 4) * (length - 2) * longest / ((longest - 4) * (longest - 2) * length)).sqrt()
+        scale = (rectifier * second_bias.sqrt()).to(weights.dtype) / (second.sqrt() + self.epsilon(weights.dtype))
+        rate = self.learning_rate(weights.dtype) / first_bias.to(weights.dtype)
+        return rate * first * torch.where(length > 5, scale, 1)
 
 
 class RMSProp(_MomentOptimizer):
@@ -293,7 +316,7 @@ class RMSProp(_MomentOptimizer):
         return self.learning_rate(weights.dtype) * gradient / (second.sqrt() + self.epsilon(weights.dtype))
 
 
-_BY_NAME = {"Adam": Adam, "RMSProp": RMSProp}
+_BY_NAME = {"Adam": Adam, "RAdam": RAdam, "RMSProp": RMSProp}
 
 
 def make_optimizer(

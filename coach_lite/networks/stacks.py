@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 import torch
@@ -37,6 +38,8 @@ class StackParameters(Parameters):
     """Follows each dense or convolution layer of the scheme."""
     batchnorm: bool = False
     """Whether batch normalisation follows each of those layers."""
+    layer_norm: bool = False
+    """Whether layer normalisation follows each of those layers, as if the scheme had a `LayerNorm` there."""
     dropout_rate: DropoutRate = 0.0
     """The share of units dropped after each of those layers while learning."""
     dense_layer: DenseKind | None = None
@@ -51,7 +54,8 @@ class StackParameters(Parameters):
 
     def refuse_layer_settings(self, *fields: str) -> None:
         """For an empty scheme. The activation is let through, since presets set it everywhere before emptying one."""
-        self.refuse_changed("batchnorm", "dropout_rate", "initializer", *fields, because="the scheme has no layers")
+        unused = ("batchnorm", "layer_norm", "dropout_rate", "initializer", *fields)
+        self.refuse_changed(*unused, because="the scheme has no layers")
 
 
 def make_layer(
@@ -76,6 +80,7 @@ class Stack(nn.Sequential):
         self.params = params
         self.summary: list[str] = []
         dense = params.dense_layer or dense
+        layers = _with_layer_norms(params, layers) if params.layer_norm else layers
         for previous, layer, following in zip([None, *layers], layers, [*layers[1:], None], strict=False):
             if isinstance(layer, ResidualBlock):
                 module = layer.build(shape, params, dense)
@@ -97,6 +102,17 @@ class Stack(nn.Sequential):
         if len(shape) != 1:
             self.append(nn.Flatten())
         self.size = math.prod(shape)
+
+
+def _with_layer_norms(params: StackParameters, layers: Sequence[Layer]) -> list[Layer]:
+    normalised: list[Layer] = []
+    for layer, following in zip_longest(layers, layers[1:]):
+        normalised.append(layer)
+        if _takes_activation(layer) and not isinstance(following, LayerNorm):
+            normalised.append(LayerNorm())
+    if layers and len(normalised) == len(layers):
+        params.refuse_changed("layer_norm", because="no dense or convolution layer of the scheme lacks a LayerNorm")
+    return normalised
 
 
 def _gain(params: StackParameters) -> float:

@@ -53,4 +53,5 @@ def _is_idle_in_environments(path: str, text: str, count: str) -> bool:
 def _is_idle_in_networks(path: str, text: str, settings: Settings) -> bool:
     owner, _, name = path.rpartition(".")
     is_unpadded = name == "padding" and text == "0" and f"{owner}.num_filters" in settings
-    return is_unpadded or (name == "flatten_input" and f"{owner}.input_rescaling" in settings)
+    is_unnormalised = name == "layer_norm" and text == "false" and f"{owner}.batchnorm" in settings
+    return is_unpadded or is_unnormalised or (name == "flatten_input" and f"{owner}.input_rescaling" in settings)

@@ -155,9 +155,9 @@ def test_masks_bind_samples_and_predictions(agent):
 Q, CHOICE, GAUSSIAN = {"q_values", "value"}, {"probabilities", "value"}, {"mean", "std", "value"}
 KEYS = {
     **dict.fromkeys(("dqn", "c51", "qr_dqn", "rainbow", "bootstrapped_dqn", "nec", "n_step_q", "ddqn_bcq"), Q),
-    **dict.fromkeys(("dqn_boltzmann", "dqn_pixels", "munchausen_dqn", "pal", "mmc"), Q),
+    **dict.fromkeys(("dqn_boltzmann", "dqn_pixels", "munchausen_dqn", "pal", "mmc", "pqn"), Q),
     **dict.fromkeys(("actor_critic", "ppo_clipped", "ppo_kl", "ppo_lstm"), CHOICE),
-    **dict.fromkeys(("ppo_trl", "sac"), GAUSSIAN),
+    **dict.fromkeys(("ppo_trl", "sac", "iql"), GAUSSIAN),
     **{name: {"mean", "value"} for name in ("ddpg", "td3", "td3_bc", "naf")},
     **{"acer": Q | CHOICE, "policy_gradients": {"probabilities"}, "bc": {"probabilities"}},
     **{"bc_continuous": {"mean", "std"}, "dfp": {"scores"}, "cil": {"mean"}},

@@ -5,7 +5,7 @@ from harness import manager, shrunk
 import coach_lite as cl
 
 Q_LEARNERS = ["DQN", "DDQN", "CategoricalDQN", "QuantileRegressionDQN", "RainbowDQN", "BootstrappedDQN"]
-Q_LEARNERS += ["MixedMonteCarlo", "PAL", "NStepQ"]
+Q_LEARNERS += ["MixedMonteCarlo", "PAL", "NStepQ", "PQN"]
 PPOS = ["ClippedPPO", "PPO", "TrustRegionPPO"]
 CONTINUOUS = ["DDPG", "TD3", "SoftActorCritic", "NAF"]
 AGENTS = [*Q_LEARNERS, "NEC", "DFP", "PolicyGradients", "ActorCritic", "ACER", *PPOS, *CONTINUOUS]

@@ -9,7 +9,7 @@ from coach_lite.compiler.rehearsal import record
 HEADS = [cl.QHeadParameters, cl.CategoricalQHeadParameters, cl.QuantileRegressionQHeadParameters]
 PARTS = ["dueling", "noisy", "copies", "double_q", "n_step", "prioritized"]
 FAMILY = ["DQN", "DDQN", "CategoricalDQN", "QuantileRegressionDQN", "RainbowDQN", "BootstrappedDQN"]
-FAMILY += ["MixedMonteCarlo", "PAL", "NStepQ", "NEC"]
+FAMILY += ["MixedMonteCarlo", "PAL", "NStepQ", "PQN", "NEC"]
 
 
 def composed(head, parts):
@@ -50,7 +50,7 @@ def test_each_agent_trains_an_lstm_under_masks_in_steps_that_can_be_compiled(nam
     agent = getattr(cl, f"{name}AgentParameters")()
     lstm = cl.LSTMMiddlewareParameters(number_of_lstm_cells=4, sequence_length=2)
     agent.network_wrappers["main"].middleware_parameters = lstm
-    shrunk(agent, width=4, batch_size=4)
+    shrunk(agent, width=4, batch_size=4, rollout=8)
     if name == "NEC":
         agent.algorithm.dnd_size = 50
     if name == "BootstrappedDQN":

@@ -119,6 +119,39 @@ def test_n_step_q_looks_to_the_end_of_the_rollout_or_the_episode(horizon, expect
     assert agent.backups(batch)[0].mean()[batch.time.argsort()].tolist() == expected
 
 
+@pytest.mark.parametrize(
+    ("q_lambda", "ending", "expected"),
+    [
+        (0, "truncated", [5, 6, 8, 10]),
+        (0.5, "truncated", [4.5, 6, 8.5, 10]),
+        (1, "truncated", [4, 6, 9, 10]),
+        (0.5, "terminated", [3.5, 2, 8.5, 10]),
+    ],
+)
+def test_pqn_regresses_on_lambda_returns_from_before_the_round(q_lambda, ending, expected):
+    params = linear(cl.PQNAgentParameters())
+    params.algorithm.num_consecutive_playing_steps, params.algorithm.q_lambda = cl.EnvironmentSteps(4), q_lambda
+    params.network_wrappers["main"].batch_size = 4
+    trainer = built(params)
+    agent, memory = trainer.agent, play(trainer.memory, 1, (2, ending), 4, 6)
+    tabulate(agent.q.head, [0, 8])
+    agent.begin_round(memory)
+    tabulate(agent.q.head, [1, 50])
+    batch = agent.sample(memory)
+    assert agent.losses(batch).terms["q"][batch.time.argsort()].tolist() == [(g - 1) ** 2 for g in expected]
+    assert not agent.targets
+
+
+def test_each_member_of_pqn_bootstraps_from_its_best_legal_action_in_the_successor():
+    params = linear(cl.PQNAgentParameters())
+    params.network_wrappers["main"].heads_parameters[0].num_output_head_copies = 2
+    agent = built(params).agent
+    tabulate(agent.q.members[0], [0, 0], [2, 100])
+    tabulate(agent.q.members[1], [0, 0], [6, 4])
+    assert agent.annotate(transition())["returns"].tolist() == [[51, 4]]
+    assert agent.annotate(transition(next_mask=[True, False]))["returns"].tolist() == [[2, 4]]
+
+
 @pytest.mark.parametrize("kind", [cl.DQNAgentParameters, cl.MixedMonteCarloAgentParameters, cl.NStepQAgentParameters])
 def test_a_time_limit_is_not_the_end_of_the_world(kind):
     params = linear(kind(), discount=0.9)

@@ -143,6 +143,7 @@ AGENTS = [
     *("ppo_trl", "ppo_kl", "ppo_lstm_masked", "policy_gradients", "actor_critic", "acer", "n_step_q"),
     *("rainbow", "qr_dqn", "bootstrapped_dqn", "dqn_hindsight", "pal", "mmc", "nec", "dfp", "dqn_boltzmann"),
     *("ddpg", "td3", "sac", "naf", "bc", "cil", "ddqn_bcq", "td3_bc", "munchausen_dqn"),
+    *("pqn", "iql"),
 ]
 IN_CI = ("ppo_trl",)
 

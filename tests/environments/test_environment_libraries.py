@@ -124,6 +124,7 @@ def test_popgym_runs():
         (GymVectorEnvironment(level="LunarLander-v3"), "Box2D", "box2d"),
         (Atari(level="ALE/Pong-v5"), "ale_py", "atari"),
         (BatchedEnvironment(level="envpool:Pong-v5"), "envpool", "envpool"),
+        (GymVectorEnvironment(level="MinAtar/Breakout-v1"), "minatar.gym", "minatar"),
     ],
 )
 def test_a_missing_extra_is_named(monkeypatch, params, package, extra):

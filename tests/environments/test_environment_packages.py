@@ -50,3 +50,13 @@ def test_anytrading_trains_on_a_dataframe(tmp_path, as_instance):
     policy = cl.train(small(cl.DQNAgentParameters), stocks, steps=32, out=tmp_path, eager=True)
     assert policy.result["episodes"] == 1  # of 25 steps, one for each row after the first window
     assert policy.act(env.reset(seed=0)[0]) in env.action_space
+
+
+@pytest.mark.slow
+def test_a_minatar_game_needs_only_its_id(tmp_path):
+    pytest.importorskip("minatar")
+    run = cl.load_preset("minatar_pqn").override({"num_envs": 2, "final_evaluation_episodes": 1}, "MinAtar/Seaquest-v1")
+    run.agent_params.algorithm.num_consecutive_playing_steps = cl.EnvironmentSteps(128)
+    policy = cl.train(run, steps=128, out=tmp_path, eager=True)
+    assert policy.result["updates"] == 2
+    assert policy.inspect(np.zeros((10, 10, 10), bool))["q_values"].shape == (6,)

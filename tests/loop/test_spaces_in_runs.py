@@ -141,7 +141,7 @@ def test_everything_at_once_compiles_and_agrees_with_eager(kind, device, monkeyp
     assert (weights(compiled) - weights(eager)).norm() < 0.01 * (weights(eager) - weights(untrained)).norm()
 
 
-DISCRETE = "DQN DDQN CategoricalDQN QuantileRegressionDQN RainbowDQN BootstrappedDQN MixedMonteCarlo PAL NStepQ"
+DISCRETE = "DQN DDQN CategoricalDQN QuantileRegressionDQN RainbowDQN BootstrappedDQN MixedMonteCarlo PAL NStepQ PQN"
 DISCRETE += " ClippedPPO PPO TrustRegionPPO ActorCritic PolicyGradients ACER"
 
 

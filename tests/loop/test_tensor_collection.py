@@ -173,7 +173,7 @@ class Strict(Countdown):
         return super().transition(state, action)
 
 
-@pytest.mark.parametrize("agent", [cl.ClippedPPOAgentParameters, cl.DQNAgentParameters])
+@pytest.mark.parametrize("agent", [cl.ClippedPPOAgentParameters, cl.DQNAgentParameters, cl.PQNAgentParameters])
 def test_a_task_gets_no_illegal_action_even_in_a_rehearsal(agent):
     assert trained(tensor_run(Strict, shrunk(agent(), width=8), steps=8)).metrics()["episodes"] == 1
 

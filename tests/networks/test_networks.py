@@ -132,7 +132,7 @@ def clip_each(weights, limit):
         torch.nn.utils.clip_grad_norm_([weight], limit)
 
 
-@pytest.mark.parametrize("kind", ["Adam", "RMSProp"])
+@pytest.mark.parametrize("kind", ["Adam", "RAdam", "RMSProp"])
 @pytest.mark.parametrize(
     ("method", "clip"),
     [
@@ -154,6 +154,7 @@ def test_optimisers_match_torch(kind, method, clip):
     optimizer = make_optimizer(params, ours)
     reference = {
         "Adam": torch.optim.Adam(theirs.parameters(), 0.01, (0.9, 0.99), 1e-4),
+        "RAdam": torch.optim.RAdam(theirs.parameters(), 0.01, (0.9, 0.99), 1e-4),
         "RMSProp": torch.optim.RMSprop(theirs.parameters(), 0.01, 0.9, 1e-4),
     }[kind]
     for x in torch.randn(20, 8, 3):

@@ -30,6 +30,14 @@ def test_layer_norm_comes_between_a_layer_and_its_activation():
     assert kinds == ["LayerNorm", "Dense", "LayerNorm", "ReLU", "Residual", "LayerNorm", "Dense", "ReLU"]
 
 
+def test_the_layer_norm_setting_adds_one_to_each_layer_that_lacks_it():
+    layers = stack((1, 4, 4), cl.Conv2d(2, 3), cl.Flatten(), cl.Dense(4), cl.LayerNorm(), cl.Dense(2), layer_norm=True)
+    kinds = " ".join(type(layer).__name__.removesuffix("Layer") for layer in layers)
+    assert kinds == "Convolution LayerNorm ReLU Flatten Dense LayerNorm ReLU Dense LayerNorm ReLU"
+    with pytest.raises(cl.SettingError, match="layer_norm: has no effect"):
+        stack((3,), cl.ResidualBlock(), layer_norm=True)
+
+
 @pytest.mark.parametrize(("layer_norm", "expected"), [(True, [5.0, 10.0]), (False, [11.0, 22.0])])
 def test_a_dense_block_adds_its_layers_output(layer_norm, expected):
     layers = stack((2,), cl.ResidualBlock(1, layer_norm))

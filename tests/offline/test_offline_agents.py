@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -83,6 +84,74 @@ def test_td3_bc_loss():
     assert slope.item() == pytest.approx(-2.5 / 40)  # the scale is a constant to the gradient
 
 
+@pytest.mark.parametrize(
+    ("value", "value_loss", "weight"),
+    [(1.5, 0.8 * 0.25, math.e), (3.0, 0.2 * 1, math.exp(-2)), (-98.0, 0.8 * 100**2, 20)],
+)
+def test_iql_losses(value, value_loss, weight):
+    params = cl.IQLAgentParameters()
+    params.algorithm.expectile, params.algorithm.inverse_temperature, params.algorithm.max_weight = 0.8, 2, 20
+    agent, batch = ready(params, "CartPole-v1")
+    heads = [*agent.critic.members, *agent.target_critic.members, agent.value.head]
+    for head, output in zip(heads, (5.0, 7.0, 4.0, 2.0, value), strict=True):  # the lower target critic gives 2
+        make_constant(head, output)
+    make_constant(agent.policy.head, math.log(0.2), math.log(0.8))
+    ended = torch.arange(len(batch.reward)) % 2 == 0
+    terms = agent.losses(replace(batch, discount=0.5 * ~ended)).terms
+    backup = torch.where(ended, 1, 1 + 0.5 * value)
+    torch.testing.assert_close(terms[agent.critic.name], (5 - backup) ** 2 + (7 - backup) ** 2)
+    torch.testing.assert_close(terms["state_value"], torch.full_like(batch.reward, value_loss))
+    torch.testing.assert_close(terms["policy"], -weight * (0.2 + 0.6 * batch.choice).log())
+    for network, name in {"q": agent.critic.name, "value": "state_value", "policy": "policy"}.items():
+        agent.zero_grad()
+        terms[name].sum().backward(retain_graph=True)
+        moved = {key.split(".")[0] for key, weight in agent.online.named_parameters() if weight.grad is not None}
+        assert moved == {network}
+
+
+class Detour(gymnasium.Env):
+    """At the start, option 0 pays 0.5 and ends. Option 1 leads on, to where option 0 pays -1 and option 1 pays 1."""
+
+    observation_space = gymnasium.spaces.Dict(place=gymnasium.spaces.Discrete(2))
+    action_space = gymnasium.spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        self.place = 0
+        return {"place": 0}, {"action_mask": np.array([True, True, False])}
+
+    def step(self, action):
+        reward, ended = [[(0.5, True), (0.0, False)], [(-1.0, True), (1.0, True)]][self.place][action]
+        self.place = 1
+        return {"place": 1}, reward, ended, False, {"action_mask": np.array([True, True, False])}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("expectile", "first_action"), [(0.5, 0), (0.95, 1)])
+def test_iql_takes_a_detour_that_pays_only_with_the_best_logged_action(expectile, first_action):
+    """Under random actions the detour is worth about 2 * expectile - 1, against 0.5 for ending at once."""
+    run = offline(cl.IQLAgentParameters(), random_data(400), Detour, updates=300, train_to_eval_ratio=1)
+    run.agent_params.algorithm.expectile, run.agent_params.algorithm.rate_for_copying_weights_to_target = expectile, 1
+    for network in run.agent_params.network_wrappers.values():
+        network.learning_rate, network.batch_size = cl.LinearSchedule(0.02, 0), 128
+    places = {"place": torch.arange(2), "action_mask": torch.tensor([[True, True, False]] * 2)}
+    policy = trained(run).agent.decide(Pass(places))
+    assert policy.mode().flatten().tolist() == [first_action, 1]
+    assert policy.parts[0].probs()[:, 2].tolist() == [0, 0]
+
+
+def test_iql_refuses_a_state_value_that_sees_the_action():
+    params = cl.IQLAgentParameters()
+    params.network_wrappers["value"].input_embedders_parameters["action"] = cl.InputEmbedderParameters()
+    with pytest.raises(cl.SettingError, match="each need one without"):
+        ready(params, "Pendulum-v1")
+
+
+def test_a_critic_gets_discrete_actions_one_hot():
+    agent, batch = ready(cl.IQLAgentParameters(), "Acrobot-v1")
+    action_embedder = agent.critic.tower.embedders[0]
+    assert torch.equal(action_embedder({"action": batch.action}), torch.eye(3)[batch.choice])
+
+
 def test_balanced_replay_evens_out_rare_classes_as_the_ring_wraps(device):
     agent = shrunk(cl.DQNAgentParameters(), batch_size=600)
     agent.memory = cl.BalancedExperienceReplayParameters(
@@ -99,7 +168,7 @@ def test_balanced_replay_evens_out_rare_classes_as_the_ring_wraps(device):
 
 OFF_POLICY = {
     "CartPole-v1": ("BC", "DDQNBCQ", "DQN", "RainbowDQN", "BootstrappedDQN", "MixedMonteCarlo", "PAL", "NEC"),
-    "Pendulum-v1": ("TD3BC", "SoftActorCritic", "NAF"),
+    "Pendulum-v1": ("TD3BC", "IQL", "SoftActorCritic", "NAF"),
     Junction: ("CIL",),
 }
 

@@ -47,6 +47,8 @@ def assert_recorded_step_equals_policy(run):
 
 @pytest.mark.parametrize("name", slow_but_for(["ppo_trl", "dqn_hindsight", "td3", "ddqn_bcq"], cl.list_presets()))
 def test_every_preset_resumes_exactly_and_loads(name, tmp_path):
+    if name == "minatar_pqn":
+        pytest.skip("MinAtar draws from a generator of its own, so its episodes cannot be replayed")
     try:
         preset = tiny_preset(name)
         reference = train(preset, tmp_path / "whole")
