@@ -14,7 +14,7 @@ nbformat = pytest.importorskip("nbformat")
 pytest.importorskip("ipykernel")
 
 SVG = "{http://www.w3.org/2000/svg}"
-PAGE = Path(__file__).parents[2] / "docs" / "quick_start.md"
+PAGE = Path(__file__).parents[2] / "docs" / "tutorial.md"
 THREE_LINES = re.findall(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)[0]
 ENVIRONMENT = """
 import signal
