@@ -4,14 +4,16 @@ import shlex
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 import coach_lite as cl
+from coach_lite import references
 from coach_lite.cli import main
-from coach_lite.references import load_file
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -56,7 +58,7 @@ def folder(page, tmp_path, monkeypatch):
 def test_the_python_examples_of_a_page_run_in_order(page, folder):
     script = folder / f"examples_of_{page.stem.lower()}.py"
     script.write_text("\n".join([*blocks(page, "python"), "reached_the_end = True"]), "utf-8")
-    assert load_file(script).reached_the_end
+    assert references.load_file(script).reached_the_end
 
 
 def commands(script):
@@ -87,20 +89,31 @@ def shortened(arguments):
     return [command, *rest, *SHORTENED.get(command, "").split()]
 
 
+@contextmanager
+def own_imports(folder):
+    """A reader's commands are separate processes, so none may rely on what an earlier one imported from the folder."""
+    with mock.patch.object(sys, "path", list(sys.path)), mock.patch.dict(references._loaded):
+        yield
+    for name, module in list(sys.modules.items()):
+        if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(folder)):
+            del sys.modules[name]
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="the examples are written for bash")
 @with_examples("sh|bash")
-def test_the_shell_examples_of_a_page_run_in_order(page, folder, monkeypatch, capsys):
+def test_the_shell_examples_of_a_page_run_in_order(page, folder, capsys):
     (folder / "presets").symlink_to(ROOT / "presets")
     for program, *arguments in commands("\n".join(blocks(page, "sh|bash"))):
         if program == "coach-lite":
-            monkeypatch.setattr(sys, "argv", [program, *shortened(arguments)])
-            with pytest.raises(SystemExit) as stop:
+            with own_imports(folder):
+                words = [program, *shortened(arguments)]
+            with own_imports(folder), mock.patch.object(sys, "argv", words), pytest.raises(SystemExit) as stop:
                 main()
             errors = capsys.readouterr().err
             if missing := re.search(r"Install the \w+ extra", errors):
                 pytest.skip(missing[0])
-            assert stop.value.code == 0, f"{shlex.join(sys.argv)}\n{errors}"
+            assert stop.value.code == 0, f"{shlex.join(words)}\n{errors}"
         elif program == "python":
             assert [word for word in arguments if word.endswith(".py") and not (ROOT / word).is_file()] == []
 

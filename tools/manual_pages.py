@@ -1,7 +1,6 @@
 """MkDocs hooks that add what lies outside docs/: the README, the changelog, the presets and an API reference."""
 
 import ast
-import itertools
 from pathlib import Path
 
 from mkdocs.structure.files import File
@@ -9,10 +8,12 @@ from mkdocs.structure.files import File
 ROOT = Path(__file__).parents[1]
 API_INTRODUCTION = """# Python API
 
-This page is generated from the docstrings. Write each name as `cl.NAME`, after `import coach_lite as cl`. The classes that
-only hold settings are in [Settings](settings.md).
-
-## Testing
+This page is generated from the docstrings. Write each name as `cl.NAME`, after `import coach_lite as cl`. The classes
+that only hold settings are in [Settings](settings.md).
+"""
+# These packages come first, as most readers want them. The others follow, under their own names.
+TITLES = {"one_call": "Training", "runs": "Runs", "deployment": "Deployment", "sb3": "Stable-Baselines3"}
+TESTING = """## Testing
 
 These two are imported from `coach_lite.testing`.
 
@@ -30,12 +31,14 @@ def public_names():
 
 def api_page():
     settings = (ROOT / "docs" / "settings.md").read_text("utf-8")
-    names = [(module, name) for module, name in public_names() if not _only_holds_settings(module, name, settings)]
+    entries = {package: [] for package in TITLES}
+    for module, name in public_names():
+        if not _only_holds_settings(module, name, settings):
+            entries.setdefault(module.split(".")[0], []).append(f"::: coach_lite.{module}.{name}")
     parts = [API_INTRODUCTION]
-    for package, members in itertools.groupby(names, key=lambda pair: pair[0].split(".")[0]):
-        parts.append(f"## {package.replace('_', ' ').capitalize()}")
-        parts += [f"::: coach_lite.{module}.{name}" for module, name in members]
-    return "\n\n".join(parts)
+    for package, lines in entries.items():
+        parts += [f"## {TITLES.get(package, package.replace('_', ' ').capitalize())}", *lines]
+    return "\n\n".join([*parts, TESTING])
 
 
 def _only_holds_settings(module, name, settings):
