@@ -80,7 +80,7 @@ def one_round(presets):
 
 
 def shortened(arguments):
-    command, *rest = arguments
+    command, *rest = (part for word in arguments for part in (word.split("=", 1) if word.startswith("--") else [word]))
     if "--ray" in rest:  # tests/cluster has the only cluster that may be started
         del rest[rest.index("--ray") : rest.index("--ray") + 2]
     presets = list(takewhile(lambda word: not word.startswith("-"), rest))

@@ -44,7 +44,7 @@ def run_with(memory, steps=24, lstm=False):
 
 
 def test_the_guides_memory_compiles_and_favours_recent_steps(tmp_path, replays):
-    (tmp_path / "recent.py").write_text("\n\n".join(re.findall(r"```python\n(.*?)```", GUIDE.read_text(), re.S)))
+    (tmp_path / "recent.py").write_text(re.findall(r"```python\n(.*?)```", GUIDE.read_text(), re.S)[0])
     messages = []
     trainer = trained(cl.load_preset(tmp_path / "recent.py").override(steps=40), compiled=True, say=messages.append)
     assert not messages
