@@ -66,6 +66,7 @@ nav:
       - agents.md
       - policy_agents.md
       - projections.md
+      - bonuses_and_costs.md
       - value_agents.md
       - continuous_agents.md
   - Reference:

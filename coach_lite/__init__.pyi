@@ -93,6 +93,16 @@ from .agents.ppo import (
     TrustRegionPPOAgentParameters as TrustRegionPPOAgentParameters,
     TrustRegionPPOAlgorithmParameters as TrustRegionPPOAlgorithmParameters,
 )
+from .agents.ppo_lagrangian import (
+    LagrangianPPOAgent as LagrangianPPOAgent,
+    LagrangianPPOAgentParameters as LagrangianPPOAgentParameters,
+    LagrangianPPOAlgorithmParameters as LagrangianPPOAlgorithmParameters,
+)
+from .agents.ppo_rnd import (
+    RNDPPOAgent as RNDPPOAgent,
+    RNDPPOAgentParameters as RNDPPOAgentParameters,
+    RNDPPOAlgorithmParameters as RNDPPOAlgorithmParameters,
+)
 from .agents.pqn import (
     LayerNormEmbedderParameters as LayerNormEmbedderParameters,
     LayerNormMiddlewareParameters as LayerNormMiddlewareParameters,
@@ -194,6 +204,7 @@ from .filters.normalization import (
     RewardNormalizationFilter as RewardNormalizationFilter,
 )
 from .filters.outputs import NoOutputFilter as NoOutputFilter, OutputFilter as OutputFilter
+from .filters.return_scale import ReturnScale as ReturnScale
 from .filters.selection import (
     ObservationCropFilter as ObservationCropFilter,
     ObservationMoveAxisFilter as ObservationMoveAxisFilter,
@@ -228,6 +239,7 @@ from .functional.returns import (
     generalized_advantages as generalized_advantages,
     lambda_returns as lambda_returns,
     retrace as retrace,
+    running_sums as running_sums,
     standardized as standardized,
 )
 from .heads.acer import (
@@ -255,6 +267,7 @@ from .heads.distributional import (
     RainbowQHeadParameters as RainbowQHeadParameters,
     ReturnDistributionParameters as ReturnDistributionParameters,
 )
+from .heads.features import FeatureHead as FeatureHead, FeatureHeadParameters as FeatureHeadParameters
 from .heads.imitation import (
     ClassificationHead as ClassificationHead,
     ClassificationHeadParameters as ClassificationHeadParameters,

@@ -192,6 +192,8 @@ class Spaces:
     """Whether each observation comes with a boolean array under `MASK`, one entry for each discrete option."""
     privileged: tuple[str, ...] = ()
     """The keys of the observations that only critics see."""
+    info_keys: tuple[str, ...] = ()
+    """The numbers that are read from each step's info, because the agent asks for them."""
 
     def with_privileged(self, names: Collection[str]) -> "Spaces":
         """A copy in which only critics see these keys, and all within them."""

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 
 from ..environments.base import Environments, Episode
+from ..environments.step_info import sum_name
 from ..environments.tensors.device_environments import DeviceEnvironments
 from ..metrics import Averages, Row
 from ..random_streams import apart
@@ -38,6 +40,12 @@ class Evaluation:
             for name, value in {"episode_length": episode.length, **episode.metrics}.items():
                 averages.add(f"evaluation/{name}", value)
         return averages.drain() | ({"evaluation/capped_episodes": self.capped} if self.capped else {})
+
+    def against(self, limits: dict[str, float]) -> dict[str, Any]:
+        """An entry "limits" for a result, with the mean sum of each limited key that the episodes had."""
+        means = {key: self.metrics().get(f"evaluation/{sum_name(key)}") for key in limits}
+        found = {key: {"mean": mean, "limit": limits[key]} for key, mean in means.items() if mean is not None}
+        return {"limits": found} if found else {}
 
 
 @torch.no_grad()

@@ -22,6 +22,7 @@ class Staging:
             views[name] = torch.from_dlpack(piece.view(getattr(torch, dtype.name)).view(shape))
         self.observation = {key: views[f"observation/{key}"] for key in buffers.observation}
         self.next_observation = {key: views[f"next_observation/{key}"] for key in buffers.observation}
+        self.info = {key: views[f"info/{key}"] for key in buffers.info}
         self.reward, self.terminated, self.truncated = views["reward"], views["terminated"], views["truncated"]
 
     def send_action(self) -> None:

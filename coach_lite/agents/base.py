@@ -156,6 +156,10 @@ class Agent(nn.Module):
         """Whether this network gets the action as its input "action". It is asked while the networks are built."""
         return False
 
+    def inputs_of(self, network: str) -> dict[str, Leaf]:
+        """The form of the observations that the agent gives this network. It is asked while the networks are built."""
+        return self.context.observations
+
     def ensemble_size(self) -> int:
         """The number of members in the `ActionValues` that `decide` returns. It is asked once the networks exist."""
         values = [branch for branch in branches_of(self.networks) if isinstance(branch.head, ValueHead)]
@@ -258,7 +262,7 @@ class Agent(nn.Module):
         unseen = privileged if self.decision is ActionValues else ()  # its value heads act, so none is a critic
         heads = HeadContext(
             0,
-            {key: leaf for key, leaf in self.context.observations.items() if key not in unseen},
+            {},
             actions,
             several_epochs=several_epochs,
             dense=params.exploration.dense_layer if params.exploration else None,
@@ -271,7 +275,8 @@ class Agent(nn.Module):
             action = replace(Leaf.box([actions.width], low=0, high=highest), categorical=True)
         networks = {}
         for name, network in params.network_wrappers.items():
-            context = replace(heads, outputs=outputs.get(name, 1))
+            inputs = {key: leaf for key, leaf in self.inputs_of(name).items() if key not in unseen}
+            context = replace(heads, observations=inputs, outputs=outputs.get(name, 1))
             networks[name] = network.build(context, action if self.takes_action(network) else None)
         return networks
 

@@ -17,6 +17,8 @@ from ..units import Duration
 
 BONUS = "bonus"
 """The column of the memory, and the key of `Batch.extras`, that holds each step's reward bonus."""
+INFO = "info/"
+"""What precedes one of the agent's `info_keys` in the name of its column, and in its key of `Batch.extras`."""
 
 
 @dataclass

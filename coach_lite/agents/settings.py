@@ -73,6 +73,14 @@ class AgentParameters(Parameters):
             raise uninitialised(agent)
         return agent
 
+    def info_keys(self) -> list[str]:
+        """The numbers in each step's info that the agent learns from. They come in `Batch.extras` as "info/KEY"."""
+        return []
+
+    def episode_limits(self) -> dict[str, float]:
+        """For some of those keys, the most that an episode's sum may be on average. The best policy keeps to them."""
+        return {}
+
     def replay_settings(self) -> ExperienceReplayParameters | None:
         """The setting that describes a replay memory, if the agent has one."""
         return next((value for _, value in self if isinstance(value, ExperienceReplayParameters)), None)

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from ..score_text import score_text
+from ..score_text import limit_lines, score_text
 from .options import Level, Settings, assignments
 
 RunDirectory = Annotated[Path, typer.Argument(metavar="DIR", help="A run directory.", show_default=False)]
@@ -59,6 +59,8 @@ def evaluate(
         f"Evaluation return of {result['checkpoint']}: {score_text(result['evaluation_return'])}"
         f" (mean of {result['evaluation_episodes']} episodes, deviation {score_text(result['evaluation_std'])})."
     )
+    for line in limit_lines(result):
+        print(line)
     if result["capped_episodes"]:
         print(f"{result['capped_episodes']} episodes were cut off at max_evaluation_episode_steps.")
     if video:

@@ -14,6 +14,7 @@ from ..acting import evaluation
 from ..acting.trained_policy import RunOrPolicy
 from ..environments.base import EnvironmentParameters
 from ..environments.fit import check_same_spaces
+from ..environments.step_info import reading_info
 from ..errors import InputError
 from ..overrides import full_path
 from ..parameters import as_json
@@ -72,7 +73,8 @@ def evaluate(
     with saved.own_code(), ExitStack() as stack:
         film = stack.enter_context(Video(Path(video), fps)) if video else None
         count = 1 if mode else params.evaluation_copies(episodes)
-        with params.naming_settings(), blaming_users_code(), apart(sequence, torch.device("cpu")):
+        reading = reading_info(params.agent_params.info_keys(), is_required=False)
+        with params.naming_settings(), blaming_users_code(), apart(sequence, torch.device("cpu")), reading:
             try:
                 environments = stack.enter_context(params.env_params.build(sequence, count, *filter(None, [mode])))
             except InputError as error:
@@ -102,6 +104,7 @@ def evaluate(
         "lengths": [episode.length for episode in played.episodes],
         "metrics": {name: mean for name, mean in played.metrics().items() if name != "evaluation_return"},
         "changed_code": changed_code,
+        **played.against(params.agent_params.episode_limits()),
     }
 
 

@@ -23,6 +23,7 @@ from .levels import BatchMadeError, blaming, find_level, needs_count, simulator_
 from .precision import PrecisionCheck
 from .running_statistics import refuse_running_statistics
 from .sb3_vectors import Sb3Vector
+from .step_info import InfoReader, info_request
 from .step_log import EpisodeLog, StepLog
 from .vectors import Vector, VectorMaker, VectorOfOne, final_step, first_frame, row, stack_actions
 
@@ -193,7 +194,10 @@ class WholeBatch(Environments):
                 use_masks=params.use_action_masks,
             )
             on_failure.pop_all()
+        keys, is_required = info_request()
+        self.spaces = replace(self.spaces, info_keys=keys)
         self.buffers = StepBuffers.allocate(self.spaces, self.num_envs)
+        self._infos = [InfoReader(self.buffers.info, index, is_required) for index in range(self.num_envs) if keys]
         kind = "batch" if params.is_instance() else type(env.unwrapped).__name__
         self.description = f"{self.num_envs} x {label(params.level)}, stepped as one {kind}"
         self.compute_reward = goal_function(getattr(env.unwrapped, "compute_reward", None), np.float32)
@@ -220,10 +224,14 @@ class WholeBatch(Environments):
                 self._show(row(observations, self._watched))
         buffers.reward[:] = rewards
         self._scores += rewards
-        for index, log in enumerate(self._logs):
+        for index in range(self.num_envs if self._logs or self._infos else 0):
             with self._naming(index):
                 info = final_step(infos, index)[1] if same_step and ended[index] else row(infos, index)
-                log.add(rewards[index], info, ended[index])
+                if self._logs:
+                    self._logs[index].add(rewards[index], info, ended[index])
+                if self._infos:
+                    self._refuse_rounded_info(info)
+                    self._infos[index].add(info)
         for key, array in buffers.observation.items():
             buffers.next_observation[key][:] = array
 
@@ -237,6 +245,9 @@ class WholeBatch(Environments):
                 else:
                     info = row(infos, index)
                 metrics = read_metrics(info, self._logged_info)
+            if self._infos:
+                metrics |= self._infos[index].metrics()
+                self._infos[index].begin()
             episodes.append(Episode(index, float(self._scores[index]), int(self._lengths[index]), metrics))
             self._scores[index] = self._lengths[index] = 0
         if indices and not same_step:
@@ -247,6 +258,16 @@ class WholeBatch(Environments):
                         if index == self._watched:
                             self._show(start[0])
         return episodes
+
+    def _refuse_rounded_info(self, info: dict[str, Any]) -> None:
+        """Gymnasium gives a key's whole array the type of the first environment's entry, so 0 and 0.7 become 0, 0."""
+        if isinstance(self._vector.env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
+            for key in self.spaces.info_keys:
+                if isinstance(info.get(key), np.integer | np.bool_):
+                    raise InputError(
+                        f"the info {key!r} is no float, so Gymnasium's vector environment may have rounded those of"
+                        " other environments. Always give a float, such as 0.0."
+                    )
 
     def _show_next_observation(self, check: PrecisionCheck) -> None:
         self._watched = check.begin_look(self.num_envs)
@@ -339,5 +360,7 @@ class WholeBatch(Environments):
         self._scores[:] = self._lengths[:] = 0
         for log in self._logs:
             log.begin()
+        for reader in self._infos:
+            reader.begin()
         with self._naming(None):
             self._write_all(*self._vector.start(seeds), final=np.zeros(self.num_envs, bool))

@@ -30,6 +30,8 @@ class StepBuffers:
     next_observation: dict[str, np.ndarray]
     """The true successor of the step just taken, final observations included."""
     reward: np.ndarray
+    info: dict[str, np.ndarray]
+    """The step's number for each of the spaces' `info_keys`."""
     terminated: np.ndarray
     truncated: np.ndarray
     """Never set together with `terminated`."""
@@ -47,6 +49,7 @@ class StepBuffers:
             leaves[MASK] = (sum(spaces.actions.choices),), np.dtype(bool)
         rows = {f"{part}/{key}": row for part in ("observation", "next_observation") for key, row in leaves.items()}
         rows["reward"] = (), np.dtype(np.float32)
+        rows |= {f"info/{key}": rows["reward"] for key in spaces.info_keys}
         rows["terminated"] = rows["truncated"] = (), np.dtype(bool)
         rows["action"] = (spaces.actions.width,), np.dtype(np.float64)
 
@@ -62,6 +65,7 @@ class StepBuffers:
             observation={key: arrays[f"observation/{key}"] for key in leaves},
             next_observation={key: arrays[f"next_observation/{key}"] for key in leaves},
             reward=arrays["reward"],
+            info={key: arrays[f"info/{key}"] for key in spaces.info_keys},
             terminated=arrays["terminated"],
             truncated=arrays["truncated"],
             action=arrays["action"],

@@ -47,6 +47,7 @@ from .returns import read_reset
 from .runner import Plan, SavedGame
 from .running_statistics import refuse_running_statistics
 from .simulators.recognition import count_in
+from .step_info import info_request
 from .step_log import EpisodeLog
 from .wrappers import FrameSkip
 
@@ -246,6 +247,7 @@ class GymEnvironments(Environments):
                 has_method=callable(attribute(env, "action_masks")),
                 use_masks=params.use_action_masks,
             )
+        self.spaces = replace(self.spaces, info_keys=info_request().keys)
         if mask_source and params.frame_skip > 1:
             raise params.error("frame_skip", "would repeat an action after its mask forbids it. Set it to 1.")
         unmasked = params.use_action_masks and bool(self.spaces.actions.choices) and not mask_source
@@ -259,6 +261,7 @@ class GymEnvironments(Environments):
             max_replay_steps=params.max_replay_steps,
             seeds=seeds,
             generators=generators_in_use(self._survey),
+            requires_info=info_request().is_required,
         )
 
     @contextmanager
@@ -392,7 +395,8 @@ def _itself(env: Any) -> Any:
 
 
 def _plain_recipe(params: GymVectorEnvironment, creators: list[Callable[[], Any]]) -> Recipe:
-    skip: list[Wrap] = [partial(FrameSkip, frames=params.frame_skip)] * (params.frame_skip > 1)
+    skipping = partial(FrameSkip, frames=params.frame_skip, summed_info=info_request().keys)
+    skip: list[Wrap] = [skipping] * (params.frame_skip > 1)
     return Recipe(creators, skip + outer_wrappers(params), keeps_score=bool(params.wrappers))
 
 

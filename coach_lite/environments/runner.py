@@ -29,6 +29,7 @@ from .levels import Recipe
 from .observation_writer import Writer, all_finite, observation_writer
 from .precision import PrecisionCheck
 from .returns import explained, read_info, read_reset
+from .step_info import InfoReader
 from .step_log import StepLog
 from .vectors import VectorOfOne
 from .wrappers import Scorekeeper
@@ -51,6 +52,8 @@ class Plan:
     """For each environment, the seed of what its constructor and its called methods draw from global generators."""
     generators: list[str]
     """The global generators in which each environment needs streams of its own."""
+    requires_info: bool = True
+    """Whether a step without one of the spaces' `info_keys` is refused."""
 
 
 class Runner:
@@ -69,6 +72,7 @@ class Runner:
         self.max_replay_steps = plan.max_replay_steps
         self.final_info: dict[str, Any] = {}
         self.log: StepLog | None = None
+        self.info = InfoReader(buffers.info, index, plan.requires_info) if buffers.info else None
         self.streams = OwnStreams(plan.generators, env)
         self.call_streams = OwnStreams(plan.generators, env)  # apart, so that a call that only looks changes nothing
         self.resets = 0
@@ -101,6 +105,8 @@ class Runner:
                 reward = read_reward(reward)
             self.rewards[self.index] = reward
             self.total_reward += float(reward)
+            if self.info:
+                self.info.add(info)
             if self.log:
                 self.log.add(reward, info, bool(terminated or truncated))
             if not (terminated or truncated):
@@ -123,7 +129,7 @@ class Runner:
             metrics = read_metrics(self.final_info, self.plan.logged_info)
         except InputError as error:
             raise self.failure(error) from error
-        episode = Episode(self.index, self.score, self.length, metrics)
+        episode = Episode(self.index, self.score, self.length, metrics | (self.info.metrics() if self.info else {}))
         generator = self._generator_state()
         games = self.keeper and self.keeper.kept_score.games
         self._reset(None)
@@ -243,3 +249,5 @@ class Runner:
         self.call_steps = []
         self.total_reward = 0.0
         self.length = 0
+        if self.info:
+            self.info.begin()

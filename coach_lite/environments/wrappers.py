@@ -8,6 +8,7 @@ import numpy as np
 
 from .capabilities import usable_reward
 from .returns import read_info, read_reset
+from .step_info import read_entry
 
 Step = tuple[Any, Any, bool, bool, dict[str, Any]]
 
@@ -83,18 +84,25 @@ class RepairWatcher(Transparent):
 
 
 class FrameSkip(gymnasium.Wrapper):
-    """Repeats each action and sums the rewards, which may be vectors that a later wrapper weighs."""
+    """Repeats each action and sums the rewards, which may be vectors that a later wrapper weighs.
 
-    def __init__(self, env: gymnasium.Env, frames: int) -> None:
+    The info is the last frame's, but with a sum under each key of `summed_info`.
+    """
+
+    def __init__(self, env: gymnasium.Env, frames: int, summed_info: tuple[str, ...] = ()) -> None:
         super().__init__(env)
-        self.frames = frames
+        self.frames, self.summed_info = frames, summed_info
 
     def step(self, action: Any) -> Step:
         total: Any = 0.0
+        sums: dict[str, float] = {}
         for _ in range(self.frames):
             observation, reward, terminated, truncated, info = self.env.step(deepcopy(action))  # it may edit one
             number = usable_reward(reward)
             total = total + (np.asarray(reward, float) if number is None else number)
+            for key in self.summed_info:
+                if key in read_info(info):  # else a later wrapper adds it, or the runner refuses the step
+                    sums[key] = sums.get(key, 0.0) + read_entry(info, key)
             if terminated or truncated:
                 break
-        return observation, total, terminated, truncated, info
+        return observation, total, terminated, truncated, {**read_info(info), **sums} if sums else info

@@ -17,6 +17,17 @@ def discounted_sums(values: Tensor, decay: Tensor) -> Tensor:
     return values
 
 
+def running_sums(values: Tensor, decay: Tensor, carried: Tensor) -> Tensor:
+    """Solve y[t] = values[t] + decay[t - 1] y[t - 1] forwards in time, over one rollout after another.
+
+    `carried` is what earlier rows add to the first. It is set in place to what these add to the next rollout's.
+    """
+    values = torch.cat([values[:1] + carried, values[1:]])
+    sums = discounted_sums(values.flip(0), decay.roll(1, 0).flip(0)).flip(0)
+    carried.copy_(decay[-1] * sums[-1])
+    return sums
+
+
 def generalized_advantages(
     reward: Tensor, value: Tensor, next_value: Tensor, discount: Tensor, done: Tensor, trace_decay: Tensor | float
 ) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..acting.policy import Policy
-from ..agents.plan import BONUS, Bonus
+from ..agents.plan import BONUS, INFO, Bonus
 from ..filters.lane_updates import teach_observations, teach_rewards
 from ..functional.batches import STATE, Observation
 from ..functional.lanes import where_lanes
@@ -28,6 +28,8 @@ class Outcome(NamedTuple):
     """What is acted on next, which after an episode's end starts the next. None leaves that to `Actor.begin`."""
     duration: Tensor | None = None
     """Where lanes sit steps out: the power of the agent's discount that each step takes. None is 1."""
+    info: dict[str, Tensor] | None = None
+    """The numbers that the agent's `info_keys` ask for."""
 
 
 class Actor:
@@ -92,6 +94,8 @@ class Actor:
             memory.teach_filter(memory.clock.expand(len(done)), memory.envs, active)
         successor = self._filtered(outcome.successor, self.next_state)
         observation = self._filtered(following, self.next_state.masked_fill(done[:, None], 0))
+        if outcome.info:
+            memory.note({INFO + key: rows for key, rows in outcome.info.items()}, active)
         if memory.context.lanes_sit_out:
             memory.add(reward, outcome.terminated, done, successor, observation, active, outcome.duration)
         else:

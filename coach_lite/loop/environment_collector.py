@@ -21,7 +21,12 @@ class EnvironmentCollector(LendingCollector):
         self._steps = self.unit.collecting_steps
         self.staging = staging = Staging(self.environments.buffers, self.unit.device)
         self._outcome = Outcome(
-            staging.reward, staging.terminated, staging.truncated, staging.next_observation, staging.observation
+            staging.reward,
+            staging.terminated,
+            staging.truncated,
+            staging.next_observation,
+            staging.observation,
+            info=staging.info,
         )
         self._steps.update(act=self._act, observe=self._observe)
 

@@ -83,6 +83,8 @@ class PresetValidationParameters(Parameters):
     """Whether the preset has a pass mark."""
     min_reward_threshold: float = 0.0
     """The pass mark."""
+    max_metrics: dict[str, float] = {}
+    """By column, the most that other metrics may be on average in those evaluations, such as an episode's cost."""
     max_episodes_to_achieve_reward: Count | None = None
     """The budget of training episodes. The end of the schedule is a limit too."""
     reward_test_level: Reference | None = None

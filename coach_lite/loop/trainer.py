@@ -20,6 +20,7 @@ from ..compiler import cuda
 from ..compiler.fast_path import FastPath
 from ..environments.base import Environments
 from ..environments.simulators.conventions import Convention
+from ..environments.step_info import reading_info
 from ..errors import InputError
 from ..memories.base import Memory
 from ..metrics import Averages, Row
@@ -53,7 +54,7 @@ class Trainer:
         self.params, self.seed, self.counters = params, seed, Counters()
         length = params.schedule_params.improve_steps
         self._end = unit_of(length), length.num_steps
-        with params.naming_settings():
+        with params.naming_settings(), reading_info(params.agent_params.info_keys()):
             try:
                 self._build(partial(params.collector, seed), device, threads)
             except InputError as error:
@@ -99,6 +100,13 @@ class Trainer:
         seed_globals(unit_stream(self.seed, name, Stream.WEIGHTS), _CPU)  # whatever was drawn before
         policy = Policy(role.agent_params, role.env_params, role.spaces, role.lanes)
         self.collector.check_policy(policy)
+        if lacking := [key for key in role.agent_params.info_keys() if key not in role.spaces.info_keys]:
+            raise role.agent_params.error(
+                "",
+                f"the agent learns from each step's info[{lacking[0]!r}], which is not read from tensor environments,"
+                " batched simulators or logged data. Give a Gymnasium id, or a class or function that makes one"
+                " environment.",
+            )
         schedule = self.params.schedule_params
         if policy.plan.on_policy and schedule.heatup_steps.num_steps:
             raise schedule.error("heatup_steps", "an on-policy agent cannot learn from random actions. Set it to 0.")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..acting.policy import Policy
-from ..agents.plan import BONUS
+from ..agents.plan import BONUS, INFO
 from ..compiler.python_state import is_users
 from ..compiler.rehearsal import Rehearsal, rehearse
 from ..data.logged import LoggedData
@@ -33,6 +33,7 @@ def make_memory(policy: Policy, role: Role) -> Memory:
     columns = {"action": Leaf.box([agent.context.actions.width]), **plan.columns}
     if plan.bonus:
         columns[BONUS] = Leaf.box(())
+    columns |= {INFO + key: Leaf.box(()) for key in role.spaces.info_keys}
     context = MemoryContext(
         leaves=leaves,
         columns=columns,
@@ -109,6 +110,8 @@ def check_takes_logged_data(policy: Policy) -> None:
         raise params.error("load_memory_from_file_path", "this agent learns only from its own actions. Set None.")
     if policy.plan.bonus:
         raise params.error("load_memory_from_file_path", "the agent's bonus is paid only for its own steps. Set None.")
+    if keys := policy.agent.params.info_keys():
+        raise params.error("load_memory_from_file_path", f"logged steps have no info[{keys[0]!r}]. Set None.")
 
 
 def prepare_loading(policy: Policy, memory: Memory, data: LoggedData) -> partial[None]:

@@ -311,6 +311,10 @@ class Memory(nn.Module):
         final = self.frames.final_slot(self.columns["final"][slot])
         return torch.where(self.columns["done"][slot], final, self.slot(time + 1, env))
 
+    def starts_episode(self, batch: Batch) -> Tensor:
+        """Whether each row is the first step of an episode."""
+        return self.columns["age"][self.slot(batch.time, batch.env)] == 0
+
     def discounts(self, time: Tensor, env: Tensor) -> Tensor:
         """The discount of each of these steps, whether or not it terminated."""
         if not self.context.lanes_sit_out:

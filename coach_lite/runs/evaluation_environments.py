@@ -9,6 +9,7 @@ from ..acting.device_play import DevicePlay
 from ..environments.base import Environments
 from ..environments.fit import check_same_spaces
 from ..environments.levels import indexed_from
+from ..environments.step_info import reading_info
 from ..errors import InputError, RunError, SettingError
 from ..loop.lending_collector import LendingCollector
 from ..loop.trainer import Trainer
@@ -62,7 +63,11 @@ class EvaluationEnvironments(ExitStack):
 
     def _open(self, count: int, sequence: np.random.SeedSequence) -> Environments:
         beside = [*self._by_count.values(), *([self._training.environments] if self._training else [])]
-        with apart(sequence, self.trainer.device), indexed_from(sum(others.num_envs for others in beside)):
+        with (
+            apart(sequence, self.trainer.device),
+            indexed_from(sum(others.num_envs for others in beside)),
+            reading_info(self._params.agent_params.info_keys(), is_required=False),
+        ):
             environments: Environments = self.enter_context(self._params.evaluated_in.build(sequence, count))
         return environments
 

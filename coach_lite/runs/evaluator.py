@@ -8,12 +8,24 @@ import torch
 
 from ..acting.evaluation import Evaluation, evaluate
 from ..acting.policy import Policy
+from ..environments.step_info import sum_name
 from ..metrics import Row
 from ..off_policy_evaluation.estimates import SCORE, Estimates, as_metrics
 from ..random_streams import Stream, apart, stream
 from ..storage.checkpoints import Checkpoint, CheckpointFolder, write_checkpoint
 from ..units import EnvironmentEpisodes, EnvironmentSteps
 from .evaluation_environments import EvaluationEnvironments
+
+_EXCESS = "excess_over_limits"
+
+
+def _excess(metrics: Row, limits: dict[str, float]) -> float:
+    return sum(max(metrics.get(f"evaluation/{sum_name(key)}", 0) - limit, 0) for key, limit in limits.items())
+
+
+def _rank(record: dict[str, float], score: str) -> tuple[float, ...]:
+    """A policy that breaks a limit usually scores higher, and yet is worse than any that keeps it."""
+    return -record.get(_EXCESS, 0), record[score], record["steps"]
 
 
 class Evaluator:
@@ -42,8 +54,13 @@ class Evaluator:
         metrics = self._evaluate(self.schedule.evaluation_steps, sequence).metrics() if can_play else {}
         metrics |= as_metrics(self.estimates())
         name = "evaluation_return" if can_play else SCORE
-        if name in metrics and (self.best is None or (metrics[name], steps) > (self.best[name], self.best["steps"])):
-            self.best, path = {"steps": steps, name: metrics[name]}, self.checkpoints.named("best", steps)
+        if name not in metrics:
+            return metrics
+        record = {"steps": steps, name: metrics[name]}
+        if limits := self.trainer.params.agent_params.episode_limits():
+            record[_EXCESS] = _excess(metrics, limits)
+        if self.best is None or _rank(record, name) > _rank(self.best, name):
+            self.best, path = record, self.checkpoints.named("best", steps)
             write_checkpoint(path, self.best | notes, self.trainer.policy)
             self.checkpoints.keep_only("best", [path])
         return metrics

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from ..metrics import Row
-from ..score_text import score_text
+from ..score_text import limit_lines, score_text
 from ..system.console import escape_unencodable_output
 from .callbacks import Callback
 from .notebook_chart import NotebookChart
@@ -158,3 +158,5 @@ class ProgressDisplay(Notices):
                 f" (mean of {result['evaluation_episodes']} episodes,"
                 f" deviation {score_text(result['evaluation_std'])})."
             )
+            for line in limit_lines(result):
+                self.console.print(line)

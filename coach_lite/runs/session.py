@@ -164,6 +164,7 @@ class Session:
             "capped_episodes": final.capped,
             "stopped_early": training.stopped,
             "best": evaluator.best,
+            **final.against(training.trainer.params.agent_params.episode_limits()),
         }
         if estimates:
             result["off_policy_evaluation"] = estimates

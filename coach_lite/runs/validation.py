@@ -1,5 +1,6 @@
 """Trains a preset against its own pass mark."""
 
+import math
 import tempfile
 from dataclasses import dataclass
 from statistics import fmean
@@ -20,13 +21,15 @@ class Verdict:
     passed: bool
     threshold: float
     best_mean: float | None
-    """The best mean of 10 evaluations in a row, or None if there were fewer."""
+    """The best mean of 10 evaluations in a row that kept to any `max_metrics`, or None if there were none."""
     steps: int
     episodes: int
     seconds: float
+    has_limits: bool = False
 
     def __str__(self) -> str:
-        reached = f"fewer than {EVALUATIONS} evaluations" if self.best_mean is None else f"{self.best_mean:.4g}"
+        too_few = f"fewer than {EVALUATIONS} evaluations" + " in a row within max_metrics" * self.has_limits
+        reached = too_few if self.best_mean is None else f"{self.best_mean:.4g}"
         return (
             f"{'passed' if self.passed else 'FAILED'}: {reached} against a mark of {self.threshold:g},"
             f" after {self.steps:,} steps, {self.episodes:,} episodes and {self.seconds:.1f} s"
@@ -34,8 +37,10 @@ class Verdict:
 
 
 class _Judge(Callback):
-    def __init__(self, threshold: float, budget: int | None) -> None:
+    def __init__(self, threshold: float, budget: int | None, max_metrics: dict[str, float]) -> None:
         self.threshold, self.budget = threshold, budget or float("inf")
+        self.max_metrics = max_metrics
+        self.rows: list[Row] = []
         self.returns: list[float] = []
         self.best_mean: float | None = None
 
@@ -46,10 +51,16 @@ class _Judge(Callback):
     def on_metrics(self, row: Row) -> bool:
         if (score := score_of(row)) is not None and row["episodes"] <= self.budget:
             self.returns.append(score)
-            if len(self.returns) >= EVALUATIONS:
+            self.rows.append(row)
+            if len(self.returns) >= EVALUATIONS and self._keeps_limits():
                 mean = fmean(self.returns[-EVALUATIONS:])
                 self.best_mean = mean if self.best_mean is None else max(mean, self.best_mean)
         return self.passed or row["episodes"] > self.budget
+
+    def _keeps_limits(self) -> bool:
+        """A metric that is missing keeps none."""
+        rows = self.rows[-EVALUATIONS:]
+        return all(fmean(row.get(name, math.inf) for row in rows) <= most for name, most in self.max_metrics.items())
 
 
 def check_has_pass_mark(manager: BasicRLGraphManager) -> None:
@@ -66,10 +77,9 @@ def validate(manager: BasicRLGraphManager, seed: int = 0, **launch: Any) -> Verd
     check_has_pass_mark(manager)
     marks = manager.preset_validation_params
     manager = manager.override({"schedule_params.final_evaluation_episodes": 0}, level=marks.reward_test_level)
-    judge = _Judge(marks.min_reward_threshold, marks.max_episodes_to_achieve_reward)
+    judge = _Judge(marks.min_reward_threshold, marks.max_episodes_to_achieve_reward, marks.max_metrics)
     callbacks = [*launch.pop("callbacks", ()), judge]
     with tempfile.TemporaryDirectory() as folder:
         result = manager.improve(folder, seed, callbacks=callbacks, quiet=launch.pop("quiet", True), **launch)
-    return Verdict(
-        judge.passed, judge.threshold, judge.best_mean, *(result[k] for k in ("steps", "episodes", "seconds"))
-    )
+    steps, episodes, seconds = (result[name] for name in ("steps", "episodes", "seconds"))
+    return Verdict(judge.passed, judge.threshold, judge.best_mean, steps, episodes, seconds, bool(marks.max_metrics))

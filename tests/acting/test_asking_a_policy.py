@@ -160,6 +160,7 @@ KEYS = {
     **dict.fromkeys(("ppo_trl", "sac", "iql"), GAUSSIAN),
     **{name: {"mean", "value"} for name in ("ddpg", "td3", "td3_bc", "naf")},
     **{"acer": Q | CHOICE, "policy_gradients": {"probabilities"}, "bc": {"probabilities"}},
+    **{"ppo_rnd": CHOICE, "ppo_lagrangian": GAUSSIAN},
     **{"bc_continuous": {"mean", "std"}, "dfp": {"scores"}, "cil": {"mean"}},
 }
 

@@ -33,6 +33,7 @@ def normalized_ddpg():
         (recurrent_actor_critic, "compound"),
         (cl.PPOAgentParameters, "compound"),
         (full_trust_region, "compound"),
+        (cl.RNDPPOAgentParameters, "compound"),
         (cl.ACERAgentParameters, "discrete"),
         (cl.DFPAgentParameters, "discrete"),
         (normalized_ddpg, "plane"),

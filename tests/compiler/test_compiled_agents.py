@@ -115,7 +115,7 @@ def first_round(name, device, compiled, kind="compiled_steps"):
     try:
         trainer = Trainer(run, device=device, threads=1)
     except cl.InputError as error:
-        if "extra" not in str(error):
+        if "extra" not in str(error) and "No module named 'minigrid'" not in str(error):
             raise
         pytest.skip(str(error))
     said = []
@@ -144,6 +144,7 @@ AGENTS = [
     *("rainbow", "qr_dqn", "bootstrapped_dqn", "dqn_hindsight", "pal", "mmc", "nec", "dfp", "dqn_boltzmann"),
     *("ddpg", "td3", "sac", "naf", "bc", "cil", "ddqn_bcq", "td3_bc", "munchausen_dqn"),
     *("pqn", "iql"),
+    *("ppo_rnd", "ppo_lagrangian"),
 ]
 IN_CI = ("ppo_trl",)
 

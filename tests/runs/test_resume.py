@@ -53,7 +53,7 @@ def test_every_preset_resumes_exactly_and_loads(name, tmp_path):
         preset = tiny_preset(name)
         reference = train(preset, tmp_path / "whole")
     except cl.InputError as error:
-        if "is not installed" not in str(error):
+        if "is not installed" not in str(error) and "No module named 'minigrid'" not in str(error):
             raise
         pytest.skip(str(error))
     assert reference.result["updates"] > 1

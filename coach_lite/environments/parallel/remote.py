@@ -19,7 +19,7 @@ class ShardRows:
     """A shard's part of the buffers, as bytes."""
 
     def __init__(self, buffers: StepBuffers, indices: range) -> None:
-        outcomes = (*buffers.observation.values(), *buffers.next_observation.values())
+        outcomes = (*buffers.observation.values(), *buffers.next_observation.values(), *buffers.info.values())
         arrays = (buffers.action, *outcomes, buffers.reward, buffers.terminated, buffers.truncated)
         self._views = [array[indices.start : indices.stop].reshape(-1).view(np.uint8) for array in arrays]
 

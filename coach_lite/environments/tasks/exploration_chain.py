@@ -14,6 +14,8 @@ class ExplorationChain(gymnasium.Env):
     An episode has `chain_length + 8` steps, so the best return is 10. The observation is a thermometer code.
     """
 
+    near_reward = 0.001
+
     def __init__(self, chain_length: int = 20) -> None:
         if chain_length < 3:
             raise ValueError("chain_length must be at least 3")
@@ -31,6 +33,15 @@ class ExplorationChain(gymnasium.Env):
     def step(self, action: Any) -> Step:
         self.steps += 1
         target = self.position + (1 if action else -1)
-        reward = 0.001 if target < 0 else 1.0 if target > self.last else 0.0
+        reward = self.near_reward if target < 0 else 1.0 if target > self.last else 0.0
         self.position = min(max(target, 0), self.last)
         return self.codes[self.position].copy(), reward, False, self.steps >= self.max_steps, {}
+
+
+class SparseChain(ExplorationChain):
+    """A chain of 40 states that pays nothing but at its far end."""
+
+    near_reward = 0.0
+
+    def __init__(self) -> None:
+        super().__init__(chain_length=40)
