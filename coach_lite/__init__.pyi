@@ -15,6 +15,11 @@ from .agents.continuous_control import (
     ContinuousControlAgent as ContinuousControlAgent,
     require_bounded_box as require_bounded_box,
 )
+from .agents.crossq import (
+    CrossQAgent as CrossQAgent,
+    CrossQAgentParameters as CrossQAgentParameters,
+    CrossQAlgorithmParameters as CrossQAlgorithmParameters,
+)
 from .agents.ddpg import (
     DDPGAgent as DDPGAgent,
     DDPGAgentParameters as DDPGAgentParameters,
@@ -126,6 +131,16 @@ from .agents.td3_bc import (
     TD3BCAgentParameters as TD3BCAgentParameters,
     TD3BCAlgorithmParameters as TD3BCAlgorithmParameters,
 )
+from .agents.td7 import (
+    TD7Agent as TD7Agent,
+    TD7AgentParameters as TD7AgentParameters,
+    TD7AlgorithmParameters as TD7AlgorithmParameters,
+)
+from .agents.tqc import (
+    TQCAgent as TQCAgent,
+    TQCAgentParameters as TQCAgentParameters,
+    TQCAlgorithmParameters as TQCAlgorithmParameters,
+)
 from .cluster.remote_steps import improve_on_ray as improve_on_ray
 from .data.base import (
     BoxActionSpace as BoxActionSpace,
@@ -223,7 +238,13 @@ from .filters.vec_env import (
     VecNormalizeObservationFilter as VecNormalizeObservationFilter,
     VecNormalizeRewardFilter as VecNormalizeRewardFilter,
 )
-from .functional.atoms import Atoms as Atoms, lowest as lowest, mean_value as mean_value, pick as pick
+from .functional.atoms import (
+    Atoms as Atoms,
+    lowest as lowest,
+    mean_value as mean_value,
+    pick as pick,
+    truncated_mixture as truncated_mixture,
+)
 from .functional.batches import Batch as Batch, Observation as Observation
 from .functional.categorical import Categorical as Categorical
 from .functional.decisions import (
@@ -263,6 +284,7 @@ from .heads.dictionary import (
 from .heads.distributional import (
     AtomCount as AtomCount,
     CategoricalQHeadParameters as CategoricalQHeadParameters,
+    QuantileRegressionQHead as QuantileRegressionQHead,
     QuantileRegressionQHeadParameters as QuantileRegressionQHeadParameters,
     RainbowQHeadParameters as RainbowQHeadParameters,
     ReturnDistributionParameters as ReturnDistributionParameters,
@@ -292,6 +314,7 @@ from .heads.ppo import (
     TrustRegionPPOHead as TrustRegionPPOHead,
     TrustRegionPPOHeadParameters as TrustRegionPPOHeadParameters,
 )
+from .heads.transition import TransitionHead as TransitionHead, TransitionHeadParameters as TransitionHeadParameters
 from .heads.value import (
     DDPGVHeadParameters as DDPGVHeadParameters,
     DuelingQHeadParameters as DuelingQHeadParameters,
@@ -333,7 +356,10 @@ from .memories.hindsight import (
     EpisodicHindsightExperienceReplayParameters as EpisodicHindsightExperienceReplayParameters,
     HindsightGoalSelectionMethod as HindsightGoalSelectionMethod,
 )
-from .memories.prioritized import PrioritizedExperienceReplayParameters as PrioritizedExperienceReplayParameters
+from .memories.prioritized import (
+    PrioritizedExperienceReplay as PrioritizedExperienceReplay,
+    PrioritizedExperienceReplayParameters as PrioritizedExperienceReplayParameters,
+)
 from .memories.replay import (
     ExperienceReplay as ExperienceReplay,
     ExperienceReplayParameters as ExperienceReplayParameters,
@@ -342,10 +368,12 @@ from .memories.replay import (
 from .memories.rollout import Rollout as Rollout
 from .memories.segments import SegmentReplay as SegmentReplay
 from .networks.activations import ActivationLayer as ActivationLayer
+from .networks.copies import module_copy as module_copy
 from .networks.embedders import EmbedderScheme as EmbedderScheme, InputEmbedderParameters as InputEmbedderParameters
 from .networks.head import Head as Head, HeadContext as HeadContext, HeadParameters as HeadParameters
 from .networks.layers import (
     BatchnormActivationDropout as BatchnormActivationDropout,
+    BatchRenorm as BatchRenorm,
     Conv2d as Conv2d,
     Dense as Dense,
     Flatten as Flatten,
@@ -355,6 +383,7 @@ from .networks.layers import (
     ResidualBlock as ResidualBlock,
 )
 from .networks.middlewares import (
+    AvgL1NormMiddlewareParameters as AvgL1NormMiddlewareParameters,
     FCMiddlewareParameters as FCMiddlewareParameters,
     LSTMMiddlewareParameters as LSTMMiddlewareParameters,
     Middleware as Middleware,
@@ -372,7 +401,7 @@ from .networks.optimizers import (
     OptimizerParameters as OptimizerParameters,
     RMSProp as RMSProp,
 )
-from .networks.stacks import dense_layers as dense_layers
+from .networks.stacks import dense_layers as dense_layers, renormalized_layers as renormalized_layers
 from .networks.towers import EmbeddingMergerType as EmbeddingMergerType
 from .offline.batch_graph_manager import BatchRLGraphManager as BatchRLGraphManager, NoEnvironment as NoEnvironment
 from .offline.logged_data import estimate as estimate, record as record

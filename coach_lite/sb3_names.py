@@ -74,6 +74,8 @@ _AGENTS = {
     "DDPG": ("ddpg", "DDPGAgentParameters"),
     "TD3": ("td3", "TD3AgentParameters"),
     "SAC": ("sac", "SoftActorCriticAgentParameters"),
+    "TQC": ("tqc", "TQCAgentParameters"),
+    "CrossQ": ("crossq", "CrossQAgentParameters"),
 }
 
 PRESETS = {name.lower(): preset for name, (preset, _) in _AGENTS.items()}

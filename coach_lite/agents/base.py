@@ -14,7 +14,7 @@ from ..functional.batches import Batch, Observation
 from ..functional.decisions import ActionValues, Decision
 from ..heads.value import ValueHead
 from ..memories.base import Memory, MemoryContext
-from ..networks.head import Head, HeadContext
+from ..networks.head import Head, HeadContext, HeadParameters
 from ..networks.network import Branch, Network, NetworkParameters, Pass
 from ..networks.targets import target_copy
 from ..schedules import Scheduled
@@ -160,6 +160,10 @@ class Agent(nn.Module):
         """The form of the observations that the agent gives this network. It is asked while the networks are built."""
         return self.context.observations
 
+    def joined_features(self, head: HeadParameters) -> int:
+        """How many features `forward(head, *joined)` adds to a head's input. It is asked while networks are built."""
+        return 0
+
     def ensemble_size(self) -> int:
         """The number of members in the `ActionValues` that `decide` returns. It is asked once the networks exist."""
         values = [branch for branch in branches_of(self.networks) if isinstance(branch.head, ValueHead)]
@@ -215,6 +219,9 @@ class Agent(nn.Module):
         """Runs after each round of updates, and returns metrics."""
         return {}
 
+    def before_targets_move(self, memory: Any, rate: Tensor) -> None:
+        """Runs each time that the target networks are about to move this share of the way."""
+
     def check_on(self, observation: Observation) -> None:
         """Checks that need to run the networks, made once before training. Only the observation's form counts."""
         for network in self.networks.values():
@@ -268,6 +275,7 @@ class Agent(nn.Module):
             dense=params.exploration.dense_layer if params.exploration else None,
             distribution=params.algorithm,
             privileged=privileged,
+            joined_features=self.joined_features,
         )
         action = Leaf.box([actions.width], low=-1, high=1) if actions.is_box else Leaf.box([actions.width])
         if not actions.dimensions:  # embedders make these one-hot

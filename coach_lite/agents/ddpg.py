@@ -144,22 +144,29 @@ class DDPGAgent(ContinuousControlAgent):
 
     def backup(self, batch: Batch) -> Atoms:
         """r + discount * min Q_target(s', a'), where a' is the target actor's action with any noise."""
-        action = Pass(batch.next_observation)(self.target_actor)[0].action
-        if not self.policy_noise.always_zero:
-            noise = (self.policy_noise() * torch.randn_like(action)).clamp(-self.noise_limit(), self.noise_limit())
-            action = (action + noise).clamp(-1, 1)
+        action = self.smoothed(Pass(batch.next_observation)(self.target_actor)[0].action)
         target = self.next_value(batch, action).backed_up(batch.reward, batch.discount)
         return target._replace(locations=target.locations.clamp(*self.target_range)) if self.target_range else target
+
+    def smoothed(self, action: Tensor) -> Tensor:
+        """The target actor's action with any `policy_noise`, within the bounds."""
+        if self.policy_noise.always_zero:
+            return action
+        noise = (self.policy_noise() * torch.randn_like(action)).clamp(-self.noise_limit(), self.noise_limit())
+        return (action + noise).clamp(-1, 1)
 
     def actor_losses(self, batch: Batch) -> Losses:
         """The actor's terms for the first critic's value of its action, and any action penalty."""
         forward = Pass(batch.observation, Mode.LEARN)
         prediction = self.decide(forward)
         value = self.values(self.critic, batch.observation, prediction.action)[0].mean()
-        terms = self.actor_terms(prediction, value, batch)
-        if not self.action_penalty.always_zero and prediction.unsquashed is not None:
-            terms["action_penalty"] = self.action_penalty() * prediction.unsquashed.square().mean(-1)
-        return Losses(terms, forward=forward)
+        return Losses(self.actor_terms(prediction, value, batch) | self.penalties(prediction), forward=forward)
+
+    def penalties(self, prediction: DeterministicAction) -> dict[str, Tensor]:
+        """The action penalty by its name, if there is one."""
+        if self.action_penalty.always_zero or prediction.unsquashed is None:
+            return {}
+        return {"action_penalty": self.action_penalty() * prediction.unsquashed.square().mean(-1)}
 
     def actor_terms(self, prediction: DeterministicAction, value: Tensor, batch: Batch) -> dict[str, Tensor]:
         """The actor's losses by name, given the critic's value of the predicted action."""

@@ -5,6 +5,8 @@ The critic's target is r + discount * (min Q_target(s', a') - temperature * log 
 
 from typing import Any
 
+from torch import Tensor
+
 from ..exploration.sampling import Sampling
 from ..functional.atoms import Atoms, lowest
 from ..functional.batches import Batch
@@ -86,14 +88,21 @@ class SoftActorCriticAgent(ContinuousControlAgent):
     def backup(self, batch: Batch) -> Atoms:
         """r + discount * (min Q_target(s', a') - temperature * log pi(a' | s'))."""
         action, log_prob = self.decide(Pass(batch.next_observation)).sample_with_log_prob()
-        soft_value = self.next_value(batch, action).shifted(-self.actor.head.temperature() * log_prob)
-        return soft_value.backed_up(batch.reward, batch.discount)
+        return self.soft_backup(batch, self.next_value(batch, action), log_prob)
+
+    def soft_backup(self, batch: Batch, value: Atoms, log_prob: Tensor) -> Atoms:
+        """The target, given the value and the log-probability of an action in the successor."""
+        return value.shifted(-self.actor.head.temperature() * log_prob).backed_up(batch.reward, batch.discount)
+
+    def actor_value(self, members: list[Atoms]) -> Tensor:
+        """What the actor climbs, given each critic's value of its action: the lowest."""
+        return lowest(members).mean()
 
     def actor_losses(self, batch: Batch) -> Losses:
         """temperature * log pi(a | s) - min Q(s, a) for a sampled action, and the temperature's loss."""
         forward = Pass(batch.observation, Mode.LEARN)
         action, log_prob = self.decide(forward).sample_with_log_prob()
-        value = lowest(self.values(self.critic, batch.observation, action)).mean()
+        value = self.actor_value(self.values(self.critic, batch.observation, action))
         head, terms = self.actor.head, {self.actor.name: self.actor.loss([log_prob], [value])}
         if self.learns_temperature:
             terms["temperature"] = -head.log_temperature * (log_prob.detach() + self.target_entropy())

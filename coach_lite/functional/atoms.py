@@ -1,5 +1,6 @@
 """A value as weighted atoms. A scalar is one atom, C51 fixes the locations, and quantiles fix the weights."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -43,6 +44,14 @@ class Atoms(NamedTuple):
         """The atoms of a head that has a single output."""
         return self._map(lambda tensor: tensor.squeeze(1))
 
+    def rows(self, index: slice) -> "Atoms":
+        """The atoms of these rows."""
+        return self._map(lambda tensor: tensor[index])
+
+    def detach(self) -> "Atoms":
+        """The same atoms, through which no gradient flows."""
+        return self._map(Tensor.detach)
+
     def backed_up(self, reward: Tensor, discount: Tensor) -> "Atoms":
         """The Bellman backup: every atom moves to reward + discount * location."""
         return Atoms(reward.unsqueeze(-1) + discount.unsqueeze(-1) * self.locations, self.log_weights)
@@ -62,6 +71,20 @@ def lowest(members: Sequence[Atoms]) -> Atoms:
         lower = (member.mean() < best.mean()).unsqueeze(-1)
         best = Atoms(*(a if a is None else torch.where(lower, a, b) for a, b in zip(member, best, strict=True)))  # type: ignore[arg-type]
     return best
+
+
+def truncated_mixture(members: Sequence[Atoms], dropped: int) -> Atoms:
+    """The members' atoms of equal weight, pooled. The `dropped` highest in each row get no weight.
+
+    Ranks are counted, since that fuses with the operations around it, which a sort does not.
+    """
+    pool = torch.cat([member.locations for member in members], -1)
+    count = pool.shape[-1]
+    places = torch.arange(count, device=pool.device)
+    own, other = pool.unsqueeze(-2), pool.unsqueeze(-1)
+    outranks = torch.where(places[:, None] < places, other >= own, other > own)  # ties go to the earlier atom
+    is_dropped = outranks.to(pool.dtype).sum(-2) < dropped
+    return Atoms(pool, torch.where(is_dropped, -math.inf, -math.log(count - dropped)))
 
 
 def mean_value(members: Sequence[Atoms]) -> Tensor:

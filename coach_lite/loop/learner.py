@@ -111,6 +111,7 @@ class Learner(nn.Module):
     def move_targets(self) -> None:
         """Move each target network towards its online network."""
         rate = self.target_rate()
+        self.agent.before_targets_move(self.memory, rate)
         for target in self.targets:
             target(rate)
 

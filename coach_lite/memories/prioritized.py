@@ -71,6 +71,11 @@ class PrioritizedExperienceReplay(ExperienceReplay):
         self.tree.write(self.slot(batch.time, batch.env)[: self.sequences], mass)
         self.largest_mass.copy_(torch.maximum(self.largest_mass, mass.amax()))
 
+    def forget_past_priorities(self) -> None:
+        """From now on, new steps get the largest priority that the memory holds, not the largest that it ever held."""
+        largest = self.tree.largest()
+        self.largest_mass.copy_(torch.where(largest > 0, largest, self.largest_mass))
+
 
 class MassTree(nn.Module):
     """The sum and the smallest of many masses. Parents are recomputed from their children, so no error builds up."""
@@ -100,6 +105,10 @@ class MassTree(nn.Module):
         """The smallest mass above 0."""
         top = self._levels()[-1]
         return top.minima_under(torch.zeros(1, dtype=torch.long, device=top.sums.device)).amin()
+
+    def largest(self) -> Tensor:
+        """The largest mass. It takes a look at every leaf."""
+        return self._levels()[0].sums.amax()
 
     def find(self, share: Tensor) -> tuple[Tensor, Tensor]:
         """The leaves at these shares of the total, and their masses. Rounding never leads to an empty leaf."""

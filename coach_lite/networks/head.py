@@ -1,5 +1,6 @@
 """The base of every head. A direct subclass is an auxiliary task, which trains beside any agent."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -36,6 +37,8 @@ class HeadContext:
     """The users' modules that the agent's networks have built so far, of which frozen ones are shared."""
     privileged: tuple[str, ...] = ()
     """The keys of the observations that only critics see."""
+    joined_features: Callable[["HeadParameters"], int] = field(default=lambda head: 0, compare=False)
+    """How many of a head's `features` come from the agent, and not from the tower."""
 
 
 class HeadParameters(StackParameters):

@@ -16,14 +16,15 @@ from pydantic import (
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..parameters import Count, Parameters, Positive, is_number
+from ..parameters import Count, Fraction, Parameters, Positive, is_number
 
 Shape = tuple[int, ...]
 Activation = Literal["relu", "tanh", "sigmoid", "elu", "selu", "leaky_relu", "silu", "none"]
-Initializer = Literal["xavier", "normalized_columns", "orthogonal"]
+Initializer = Literal["xavier", "normalized_columns", "orthogonal", "torch"]
 DropoutRate = Annotated[float, Field(ge=0, lt=1)]
 
 _MOST_WEIGHTS = 1_000_000_000
+_MOST_RESCALING, _MOST_SHIFT = 3, 5  # of batch renormalisation, as in its paper
 _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "relu": nn.ReLU,
     "tanh": nn.Tanh,
@@ -37,6 +38,9 @@ _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
 
 def initialize(layer: nn.Linear | nn.Conv2d, initializer: Initializer, gain: float) -> None:
     with torch.no_grad():
+        if initializer == "torch":  # the layer has drawn its own weights and biases
+            layer.weight.mul_(gain)
+            return
         if initializer == "xavier":
             nn.init.xavier_uniform_(layer.weight, gain)
         elif initializer == "orthogonal":
@@ -179,6 +183,63 @@ class LayerNormLayer(nn.LayerNorm):
         if self.is_image:
             return super().forward(input.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
         return super().forward(input)
+
+
+class BatchRenorm(Layer):
+    """Batch renormalisation (Ioffe, 2017) of each feature, or of each channel of an image.
+
+    It is batch normalisation whose outputs in learning are corrected towards those that its running statistics give.
+    After a dense or convolution layer, it follows that layer's activation.
+    """
+
+    path = "BatchRenormLayer"
+
+    momentum: Fraction = 0.01
+    """How far each batch moves the running statistics."""
+    epsilon: Positive = 1e-3
+    """Added to the variance."""
+    warmup_batches: NonNegativeInt = 100_000
+    """The batches that it learns from without the correction, as plain batch normalisation."""
+
+
+class BatchRenormLayer(nn.BatchNorm1d):
+    running_mean: Tensor
+    running_var: Tensor
+    num_batches_tracked: Tensor
+    momentum: float
+
+    def __init__(self, params: BatchRenorm, shape: Shape) -> None:
+        super().__init__(shape[0], params.epsilon, params.momentum)
+        self.warmup_batches = params.warmup_batches
+
+    def forward(self, input: Tensor) -> Tensor:
+        rows = input.movedim(1, -1)
+        if self.training:
+            return self._renormalized(rows).movedim(-1, 1)
+        scale = self.weight * (self.running_var + self.eps).rsqrt()
+        return ((rows - self.running_mean) * scale + self.bias).movedim(-1, 1)
+
+    def _renormalized(self, rows: Tensor) -> Tensor:
+        # Measured from one of the rows, both moments come from one pass, and a large mean costs no precision.
+        origin = rows.detach().flatten(0, -2)[0]
+        offsets, axes = rows - origin, tuple(range(rows.dim() - 1))
+        mean_offset = offsets.mean(axes)
+        variance = (offsets * offsets).mean(axes) - mean_offset * mean_offset
+        rescaling, shift = self._track(origin + mean_offset, variance)
+        scale = self.weight * rescaling * (variance + self.eps).rsqrt()
+        return offsets * scale + (self.weight * shift + self.bias - mean_offset * scale)
+
+    @torch.no_grad()
+    def _track(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+        """Move the running statistics. Returns the correction from the batch's to those from before the move."""
+        is_warm = self.num_batches_tracked >= self.warmup_batches
+        running_std = (self.running_var + self.eps).sqrt()
+        rescaling = ((variance + self.eps).sqrt() / running_std).clamp(1 / _MOST_RESCALING, _MOST_RESCALING)
+        shift = ((mean - self.running_mean) / running_std).clamp(-_MOST_SHIFT, _MOST_SHIFT)
+        self.running_mean.lerp_(mean, self.momentum)
+        self.running_var.lerp_(variance, self.momentum)
+        self.num_batches_tracked.add_(1)
+        return torch.where(is_warm, rescaling, 1), torch.where(is_warm, shift, 0)
 
 
 class ResidualBlock(Layer):

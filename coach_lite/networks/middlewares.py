@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ..parameters import Count
 from .layers import Dense, Layer
-from .stacks import Stack, StackParameters, dense_layers
+from .stacks import Stack, StackParameters, dense_layers, make_layer
 
 
 class MiddlewareScheme(StrEnum):
@@ -55,6 +55,28 @@ class FCMiddlewareParameters(MiddlewareParameters):
     """Fully connected layers."""
 
     path = "Middleware"
+
+
+class AvgL1NormMiddlewareParameters(MiddlewareParameters):
+    """The scheme's layers, then a linear one whose outputs are divided by their mean size (Fujimoto et al., 2023)."""
+
+    path = "AvgL1NormMiddleware"
+
+    scheme: MiddlewareScheme | list[Layer] = MiddlewareScheme.Empty
+    units: Count = 256
+    """The size of the output."""
+
+
+class AvgL1NormMiddleware(Middleware):
+    def __init__(self, params: AvgL1NormMiddlewareParameters, features: int, dense: type[Dense] | None) -> None:
+        super().__init__(params, features, dense)
+        # torch's own biases are not zero, so an input of zeros still gives an output that can be scaled.
+        self.output = make_layer(Dense(units=params.units), (self.size,), params.dense_layer or dense, "torch", 1)
+        self.size = params.units
+
+    def forward(self, features: Tensor) -> Tensor:
+        output = self.output(self.layers(features))
+        return output / output.abs().mean(-1, keepdim=True).clamp(min=1e-8)
 
 
 class RecurrentMiddlewareParameters(MiddlewareParameters):

@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from ..torch_internals.modules import children_of
-from .layers import Dropout, NoisyDenseLayer
+from .layers import BatchRenormLayer, Dropout, NoisyDenseLayer
 
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 _CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
@@ -110,7 +110,7 @@ def _ignores_mode(kind: type, evaluating: bool) -> bool:
     if kind is NoisyDenseLayer:
         return not evaluating
     if kind.__module__.startswith("coach_lite."):
-        return kind is not Dropout
+        return kind not in (Dropout, BatchRenormLayer)
     return kind in (*_CONTAINERS, *_RESHAPES, *_PLAIN_LAYERS)
 
 

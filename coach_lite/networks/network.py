@@ -13,6 +13,7 @@ from ..functional.batches import Observation
 from ..parameters import Count
 from ..schedules import Scheduled
 from ..spaces import Leaf
+from .embedders import join
 from .head import Head, HeadContext, HeadParameters
 from .layers import takes_initializer
 from .modes import Mode, NetworkPart, call_in_mode
@@ -46,7 +47,7 @@ class Branch(NetworkPart):
         self.params = params
         vars(self)["tower"] = tower  # not a submodule, since the network owns it and branches may share it
         self.tower: Tower
-        context = replace(context, features=tower.size)
+        context = replace(context, features=tower.size + context.joined_features(params))
         self.members: list[Any] = [
             params.build(context) for _ in range(len(tower.streams) * params.num_output_head_copies)
         ]
@@ -61,7 +62,7 @@ class Branch(NetworkPart):
         factor = params.rescale_gradient_from_head_by_factor
         self.gradient_factor = None if factor == 1 else Scheduled(factor)
 
-    def forward(self, streams: list[Tensor]) -> list[Any]:
+    def forward(self, streams: list[Tensor], *joined: Tensor) -> list[Any]:
         if not isinstance(streams, list):
             raise InputError(f"the head {self.name!r} cannot be called directly. {_HOW_TO_PREDICT}")
         if self.gradient_factor is not None and torch.is_grad_enabled():
@@ -70,6 +71,7 @@ class Branch(NetworkPart):
         if streams[0].shape[1:] != (self.tower.size,):
             problem = f"gives features of shape {tuple(streams[0].shape[1:])}, but its `size` is {self.tower.size}"
             raise InputError(f"{type(self.tower.streams[0]).__name__} {problem}. Set self.size in its constructor.")
+        streams = [join([features, *joined]) for features in streams]
         predictions = [member(streams[index // copies]) for index, member in enumerate(self.members)]
         if not isinstance(predictions[0], self.head.predicts):
             kinds = f"{self.head.predicts.__name__}, not {type(predictions[0]).__name__}"
@@ -162,13 +164,19 @@ class Pass:
         self._outputs: dict[Tower, tuple[list[Tensor], list[Tensor]]] = {}
         self._features: dict[nn.Module, Tensor] = {}
 
-    def __call__(self, branch: Branch) -> list[Any]:
-        """The prediction of each member of the branch."""
-        return call_in_mode(branch, self.mode, branch, self.features(branch))
+    def __call__(self, branch: Branch, *joined: Tensor) -> list[Any]:
+        """The prediction of each member of the branch. `joined` is what `Agent.joined_features` counts."""
+        return call_in_mode(branch, self.mode, branch, self.features(branch), *joined)
 
     def features(self, branch: Branch) -> list[Tensor]:
         """The input of the branch's heads, from each stream of its tower."""
         return self._run(branch.tower)[0]
+
+    def first_rows(self, count: int) -> "Pass":
+        """The pass over only these rows, which keeps what the towers have computed. None of them may be recurrent."""
+        part = Pass({key: rows[:count] for key, rows in self.observation.items()}, self.mode)
+        part._outputs = {tower: ([x[:count] for x in streams], []) for tower, (streams, _) in self._outputs.items()}
+        return part
 
     def next_state(self, towers: Sequence[Tower]) -> Tensor:
         """The recurrent state of these towers after the observation, joined."""

@@ -14,6 +14,7 @@ from .layers import (
     Activation,
     AfterLayer,
     BatchnormActivationDropout,
+    BatchRenorm,
     Conv2d,
     Dense,
     DenseKind,
@@ -45,7 +46,7 @@ class StackParameters(Parameters):
     dense_layer: DenseKind | None = None
     """The class that stands in for each plain `Dense` layer, such as `NoisyNetDense`."""
     initializer: Initializer = "xavier"
-    """How the weights of built-in layers start. Their biases start at zero."""
+    """How the weights of built-in layers start. Biases start at zero, but "torch" leaves both as torch draws them."""
 
     @field_validator("scheme", mode="before", check_fields=False)
     @classmethod
@@ -97,7 +98,7 @@ class Stack(nn.Sequential):
             elif isinstance(module, AfterLayer):
                 names = [type(part).__name__ for part in module]
             self.summary.append(" ".join(names))
-        if layers and all(isinstance(layer, LayerNorm) for layer in layers):
+        if layers and all(isinstance(layer, LayerNorm | BatchRenorm) for layer in layers):
             params.refuse_changed("batchnorm", "dropout_rate", "dense_layer", because="the scheme only normalises")
         if len(shape) != 1:
             self.append(nn.Flatten())
@@ -120,7 +121,8 @@ def _gain(params: StackParameters) -> float:
 
 
 def _takes_activation(layer: Layer | None) -> bool:
-    return layer is not None and not isinstance(layer, BatchnormActivationDropout | Flatten | LayerNorm | ResidualBlock)
+    bare = BatchnormActivationDropout | BatchRenorm | Flatten | LayerNorm | ResidualBlock
+    return layer is not None and not isinstance(layer, bare)
 
 
 class ResidualLayer(nn.Module):
@@ -146,6 +148,11 @@ class ResidualLayer(nn.Module):
 def dense_layers(*widths: int) -> list[Layer]:
     """A scheme of one dense layer for each width."""
     return [Dense(units=width) for width in widths]
+
+
+def renormalized_layers(*widths: int) -> list[Layer]:
+    """A scheme of one dense layer for each width, with `BatchRenorm` before each and after the last."""
+    return [BatchRenorm(), *(layer for width in widths for layer in (Dense(units=width), BatchRenorm()))]
 
 
 def convolutions(*layers: tuple[int, int, int]) -> list[Layer]:
