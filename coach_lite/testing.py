@@ -77,10 +77,16 @@ def shrunk(agent: Any, width: int = 16, batch_size: int = 16, rollout: int = 32)
     for network in agent.network_wrappers.values():
         for part in (*network.input_embedders_parameters.values(), network.middleware_parameters):
             if part is not None and part.scheme not in ("Empty", []):
-                part.scheme = [cl.Dense(units=width)]
+                part.scheme = [cl.Dense(units=width), *_renormalizations(part.scheme)[:1]]
+        if isinstance(network.middleware_parameters, cl.AvgL1NormMiddlewareParameters):
+            network.middleware_parameters.units = width
         for head in network.heads_parameters:
-            head.scheme = [cl.Dense(units=width) for _ in head.scheme]
+            head.scheme = [old if isinstance(old, cl.BatchRenorm) else cl.Dense(units=width) for old in head.scheme]
     return _with_short_rounds(agent, batch_size, rollout)
+
+
+def _renormalizations(scheme: Any) -> list[Any]:
+    return [layer for layer in scheme if isinstance(layer, cl.BatchRenorm)]
 
 
 def _with_short_rounds(agent: Any, batch_size: int, rollout: int | None = None) -> Any:

@@ -64,9 +64,7 @@ class TQCAgent(SoftActorCriticAgent):
         super().__init__(params, context)
         algorithm = params.algorithm
         if not isinstance(self.critic.head, QuantileRegressionQHead):
-            raise self.critic.params.error(
-                "", "TQC needs quantiles. Use QuantileRegressionQHeadParameters."
-            )
+            raise self.critic.params.error("", "TQC needs quantiles. Use QuantileRegressionQHeadParameters.")
         if algorithm.top_quantiles_to_drop_per_net >= algorithm.atoms:
             problem = f"would leave none of a critic's {algorithm.atoms} quantiles."
             raise algorithm.error("top_quantiles_to_drop_per_net", f"{problem} Lower it, or raise atoms.")

@@ -18,19 +18,25 @@ Indices = list[Tensor | None]
 
 _MOST_ENTRIES = 2**15
 _TRIALS = 3  # rounding can tip an argmax or a threshold in one trial, but a wrong program fails them all
+# In bytes, for the trials after a failed one. Adam's moments for a wide network are larger than `SMALL`, and while
+# they are zero, Adam turns the rounding error of a gradient near zero into a step of its own.
+_LARGEST_STIRRED = 2**27
+# Among a million ReLUs rounding tips some in every trial, and each changes a few gradients noticeably. So the trials
+# after a failed one also accept a large region whose error is at most this share of its change, both as lengths.
+_MOST_ERROR_OVERALL = 0.02
 
 
 def agrees(program: Step, recording: Recording) -> bool:
     """Whether the program does what the recording does. The inputs must be those of a real call, and are kept."""
     generator = torch.Generator().manual_seed(0)
-    for _ in range(_TRIALS):
+    for trial in range(_TRIALS):
         agreed = None
         if ASSERT_ON_DEVICE not in recording.source:  # a GPU does not recover from a value that is out of range
-            with suppress(Exception), _stirred(recording, generator):
-                agreed = _trial(program, recording)
+            with suppress(Exception), _stirred(recording, generator, _LARGEST_STIRRED if trial else SMALL):
+                agreed = _trial(program, recording, bool(trial))
         if agreed is None:
             with suppress(Exception):  # if the error is the step's own, it will recur eagerly
-                agreed = _trial(program, recording, undefined_counts=True)
+                agreed = _trial(program, recording, bool(trial), undefined_counts=True)
         if agreed:
             return True
     return False
@@ -41,7 +47,7 @@ def run_without_effect(program: Step, recording: Recording) -> None:
 
 
 @torch.no_grad()
-def _trial(program: Step, recording: Recording, undefined_counts: bool = False) -> bool | None:
+def _trial(program: Step, recording: Recording, is_repeat: bool = False, undefined_counts: bool = False) -> bool | None:
     """Whether both give the same, or None if the recording's own results are not finite and so say little."""
     device = recording.inputs[0].device
     reference = recording.replaying(partial(define_step(recording.source), *recording.inputs))
@@ -62,9 +68,12 @@ def _trial(program: Step, recording: Recording, undefined_counts: bool = False) 
             return None
         # Fused half-precision operations round once where eager ones round at every step.
         is_rough = "float16" in f"{recording.source}{recording.signature}"
-        return torch.equal(expected_stream, found_stream) and all(
-            _close(before, expected, region.read().flatten()[part], is_rough)
+        results = (
+            (before, expected, region.read().flatten()[part])
             for region, (part, before, expected) in zip(log.regions, samples, strict=True)
+        )
+        return torch.equal(expected_stream, found_stream) and all(
+            _close(*result, is_rough) or (is_repeat and _close_overall(*result)) for result in results
         )
     finally:
         log.undo()
@@ -105,8 +114,14 @@ def _close(before: Tensor, expected: Tensor, found: Tensor, is_rough: bool) -> b
     return bool((same | ((expected - found).abs() <= allowed)).all())
 
 
+def _close_overall(before: Tensor, expected: Tensor, found: Tensor) -> bool:
+    if len(expected) <= _MOST_ENTRIES or not expected.is_floating_point():
+        return False
+    return bool((found - expected).norm() < _MOST_ERROR_OVERALL * (expected - before).norm())
+
+
 @contextmanager
-def _stirred(recording: Recording, generator: torch.Generator) -> Iterator[None]:
+def _stirred(recording: Recording, generator: torch.Generator, most_bytes: int) -> Iterator[None]:
     """Make zeros and equal values differ for a while. A step that mixes up two empty buffers would else look right.
 
     The new values are small and positive, and others only shrink, so most stay valid as variances or probabilities.
@@ -114,7 +129,7 @@ def _stirred(recording: Recording, generator: torch.Generator) -> Iterator[None]
     log, written = UndoLog(), set(map(storage_of, recording.written))
     try:
         for tensor in recording.inputs:
-            is_small = tensor.is_floating_point() and tensor.nbytes <= SMALL
+            is_small = tensor.is_floating_point() and tensor.nbytes <= most_bytes
             if is_small and (storage_of(tensor) in written or not tensor.any()):
                 log.save(tensor)
                 noise = torch.rand(tensor.shape, generator=generator, device="cpu").to(tensor)

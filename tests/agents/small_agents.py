@@ -7,7 +7,7 @@ import coach_lite as cl
 Q_LEARNERS = ["DQN", "DDQN", "CategoricalDQN", "QuantileRegressionDQN", "RainbowDQN", "BootstrappedDQN"]
 Q_LEARNERS += ["MixedMonteCarlo", "PAL", "NStepQ", "PQN"]
 PPOS = ["ClippedPPO", "PPO", "TrustRegionPPO"]
-CONTINUOUS = ["DDPG", "TD3", "SoftActorCritic", "NAF"]
+CONTINUOUS = ["DDPG", "TD3", "SoftActorCritic", "NAF", "TD7", "TQC", "CrossQ"]
 AGENTS = [*Q_LEARNERS, "NEC", "DFP", "PolicyGradients", "ActorCritic", "ACER", *PPOS, *CONTINUOUS]
 
 _QUICK = {
@@ -25,7 +25,7 @@ _QUICK = {
 def small_run(name, level=None):
     agent = shrunk(getattr(cl, f"{name}AgentParameters")(), width=8, batch_size=8, rollout=16)
     for field, value in _QUICK.items():
-        if hasattr(agent.algorithm, field):
+        if hasattr(agent.algorithm, field) and (agent.component().uses_targets or "target" not in field):
             setattr(agent.algorithm, field, value)
     if name == "PolicyGradients":
         agent.algorithm.num_steps_between_gradient_updates = 40

@@ -22,6 +22,9 @@ FITS = {
     "TD3": [CRITICS, {"DDPGActor"}],
     "SoftActorCritic": [CRITICS, {"SACPolicy"}],
     "NAF": [{"NAF"}],
+    "TD7": [CRITICS, {"DDPGActor"}, {"Transition"}],
+    "TQC": [{"QuantileRegressionQ"}, {"SACPolicy"}],
+    "CrossQ": [CRITICS, {"SACPolicy"}],
 }
 HEADS = sorted({head for roles in FITS.values() for role in roles for head in role} | {"Regression", "Classification"})
 HEADS = [head for head in HEADS if hasattr(cl, f"{head}HeadParameters")]

@@ -37,6 +37,22 @@ def dqn_with_random_layers():
     return agent
 
 
+def td7_with_frequent_copies():
+    agent = shrunk(cl.TD7AgentParameters())
+    agent.algorithm.num_steps_between_copying_online_weights_to_target = cl.TrainingSteps(3)
+    return agent
+
+
+def crossq_with_a_short_warmup():
+    agent = shrunk(cl.CrossQAgentParameters())
+    for _, part in agent.walk():
+        if isinstance(part, cl.BatchRenorm):
+            part.warmup_batches = 4
+        if isinstance(part, cl.NetworkParameters):
+            part.optimizer_epsilon = 1e-4  # batch statistics cancel some gradients, and leave only their rounding
+    return agent
+
+
 def recurrent_ppo():
     agent = shrunk(cl.ClippedPPOAgentParameters())
     lstm = cl.LSTMMiddlewareParameters(scheme="Empty", number_of_lstm_cells=8, sequence_length=2)
@@ -49,6 +65,8 @@ RUNS = {
     "entropy bound and KL penalty": lambda: manager(with_state_between_rounds(), "Pendulum-v1", steps=96),
     "dqn": lambda: manager(dqn_with_random_layers(), heatup=32),
     "td3": lambda: manager(shrunk(cl.TD3AgentParameters()), "Pendulum-v1", steps=24, heatup=32),
+    "td7": lambda: manager(td7_with_frequent_copies(), "Pendulum-v1", steps=24, heatup=32),
+    "crossq": lambda: manager(crossq_with_a_short_warmup(), "Pendulum-v1", steps=24, heatup=32),
 }
 RUNS_IN_CI = ("entropy bound and KL penalty", "dqn")
 MORE_RUNS = {
@@ -145,6 +163,7 @@ AGENTS = [
     *("ddpg", "td3", "sac", "naf", "bc", "cil", "ddqn_bcq", "td3_bc", "munchausen_dqn"),
     *("pqn", "iql"),
     *("ppo_rnd", "ppo_lagrangian"),
+    *("td7", "tqc", "crossq"),
 ]
 IN_CI = ("ppo_trl",)
 

@@ -115,6 +115,29 @@ def test_a_trial_measures_errors_against_the_change_and_leaves_everything_as_it_
     assert torch.equal(weights, before) and not table.any() and torch.equal(torch.get_rng_state(), stream)
 
 
+@pytest.mark.parametrize(
+    ("size", "wrong", "error", "is_right"),
+    [(300_000, 20, 0.5, True), (300_000, 300_000, 0.05, False), (300_000, 3000, 1, False), (20_000, 1, 0.5, False)],
+)
+def test_a_few_tipped_entries_pass_only_among_very_many(size, wrong, error, is_right):
+    weights = torch.ones(size)
+    recording = record(lambda: weights.add_(1), CPU)
+
+    def program():
+        weights.add_(1)[:wrong] += error
+
+    assert agrees(program, recording) == is_right
+
+
+def test_large_moments_of_zero_do_not_turn_rounding_into_a_disagreement():
+    weights, moment = torch.ones(300_000), torch.zeros(300_000)
+
+    def step(gradient):
+        weights.sub_(gradient / (moment.add_(gradient**2).sqrt() + 1e-8) + 1e-3)
+
+    assert agrees(lambda: step(1.01e-9) or step(-1.2e-9), record(lambda: step(1e-9) or step(-1e-9), CPU))
+
+
 class FirstWriterWins(OperatorMode):
     """Of the writes to one index, the CPU keeps the last. A GPU may keep any."""
 
