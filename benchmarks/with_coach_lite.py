@@ -15,6 +15,8 @@ AGENTS = {
     "pqn": "PQNAgentParameters",
     "sac": "SoftActorCriticAgentParameters",
     "td3": "TD3AgentParameters",
+    "tqc": "TQCAgentParameters",
+    "crossq": "CrossQAgentParameters",
 }
 
 
@@ -25,15 +27,22 @@ def make_agent(work):
         network.batch_size = work.batch_size
         for embedder in network.input_embedders_parameters.values():
             embedder.scheme = "Medium" if work.level.startswith("ALE/") else "Empty"
+            if work.algorithm == "tqc":
+                embedder.initializer = "xavier"  # the default, since an empty scheme takes no other
         if work.algorithm == "ppo_lstm":
             network.middleware_parameters = cl.LSTMMiddlewareParameters(scheme="Empty", number_of_lstm_cells=64)
             for head in network.heads_parameters:
                 head.scheme, head.activation_function = layers, "tanh"
-        elif not network.heads_parameters[0].scheme:  # SAC's twin critics are 256-256 already
+        elif work.algorithm == "crossq":
+            if (head := network.heads_parameters[0]).scheme:
+                head.scheme = cl.renormalized_layers(*work.critic_hidden)
+            else:
+                network.middleware_parameters.scheme = cl.renormalized_layers(*work.hidden)
+        elif not network.heads_parameters[0].scheme:  # SAC's and TQC's twin critics are 256-256 already
             network.middleware_parameters.scheme = layers
         if work.as_tensors:
             network.middleware_parameters.activation_function = work.activation
-        if work.algorithm not in ("sac", "td3"):  # as Stable-Baselines3 does by default
+        if work.algorithm not in ("sac", "td3", "tqc", "crossq"):  # as Stable-Baselines3 does by default
             network.clip_gradients = 0.5 if work.rollout else 10
     agent.algorithm.num_consecutive_playing_steps = cl.EnvironmentSteps(work.rollout or work.steps_per_update)
     if work.algorithm == "pqn":  # with Rejax's optimiser

@@ -31,7 +31,12 @@ def make_model(work, library, device):
     if work.algorithm == "ppo_lstm":
         settings["policy_kwargs"]["lstm_hidden_size"] = 64
         return importlib.import_module("sb3_contrib").RecurrentPPO("MlpLstmPolicy", env, device=device, **settings)
-    kind = getattr(importlib.import_module(library), work.algorithm.removesuffix("_trl").upper())
+    if work.critic_hidden:
+        settings["policy_kwargs"]["net_arch"] = {"pi": list(work.hidden), "qf": list(work.critic_hidden)}
+    if work.algorithm in ("tqc", "crossq") and library == "stable_baselines3":
+        library = "sb3_contrib"
+    name = "CrossQ" if work.algorithm == "crossq" else work.algorithm.removesuffix("_trl").upper()
+    kind = getattr(importlib.import_module(library), name)
     return kind(policy, env, device=device, **settings)
 
 

@@ -15,6 +15,11 @@ from .module_embedder import Backbones
 from .stacks import Stack, StackParameters, make_layer
 
 
+def _no_joined_features(head: "HeadParameters") -> int:
+    """By default a head gets only its tower's features."""
+    return 0
+
+
 @dataclass(frozen=True)
 class HeadContext:
     """What a head is told about its place."""
@@ -37,7 +42,7 @@ class HeadContext:
     """The users' modules that the agent's networks have built so far, of which frozen ones are shared."""
     privileged: tuple[str, ...] = ()
     """The keys of the observations that only critics see."""
-    joined_features: Callable[["HeadParameters"], int] = field(default=lambda head: 0, compare=False)
+    joined_features: Callable[["HeadParameters"], int] = field(default=_no_joined_features, compare=False)
     """How many of a head's `features` come from the agent, and not from the tower."""
 
 

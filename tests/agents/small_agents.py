@@ -9,6 +9,8 @@ Q_LEARNERS += ["MixedMonteCarlo", "PAL", "NStepQ", "PQN"]
 PPOS = ["ClippedPPO", "PPO", "TrustRegionPPO"]
 CONTINUOUS = ["DDPG", "TD3", "SoftActorCritic", "NAF", "TD7", "TQC", "CrossQ"]
 AGENTS = [*Q_LEARNERS, "NEC", "DFP", "PolicyGradients", "ActorCritic", "ACER", *PPOS, *CONTINUOUS]
+SLOW_AGENTS = ["TD7", "TQC", "CrossQ"]
+"""Those whose many generated cases are left out of the quick tests."""
 
 _QUICK = {
     "num_steps_between_copying_online_weights_to_target": cl.TrainingSteps(2),

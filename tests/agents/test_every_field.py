@@ -6,7 +6,7 @@ from functools import cache
 
 import pytest
 import torch
-from agents.small_agents import AGENTS, small_run
+from agents.small_agents import AGENTS, SLOW_AGENTS, small_run
 from harness import trained, weights
 
 import coach_lite as cl
@@ -118,7 +118,8 @@ def fields_to_try():
                 one_head = field == "use_separate_networks_per_head" and len(node.heads_parameters) == 1
                 if not (part_of_a_value or one_head or holds_parameters(value) or (reader, field) in seen):
                     seen.add((reader, field))
-                    yield name, exploration, location, field
+                    marks = [pytest.mark.slow] * (name in SLOW_AGENTS)
+                    yield pytest.param(name, exploration, location, field, marks=marks)
 
 
 def build(name, exploration):
@@ -126,6 +127,9 @@ def build(name, exploration):
     run = small_run(name, levels.get(name))
     if name == "ACER":
         run.agent_params.algorithm.max_KL_divergence = 1e-4
+    if name == "TD7":  # its next values count only once they have come within the range of earlier targets
+        run.agent_params.algorithm.num_steps_between_copying_online_weights_to_target = cl.TrainingSteps(1)
+        run.agent_params.algorithm.num_consecutive_training_steps = 2
     if name == "NEC":
         run.agent_params.algorithm.n_step = 2
     if exploration:
