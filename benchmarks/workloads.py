@@ -16,7 +16,7 @@ class Workload:
     """For the peers. coach_lite is timed over five times as many, or its runs would be too short to time."""
     peers: tuple[str, ...] = ("sb3", "sbx")
     critic_hidden: tuple[int, ...] = ()
-    """The critics' layers, where they differ from the actor's."""
+    """The layers of CrossQ's critics. Its actor has `hidden`."""
     rollout: int = 0
     """Steps in a rollout, over all environments."""
     epochs: int = 0
@@ -60,7 +60,8 @@ WORKLOADS = {
     "sac": Workload("sac", peers=_ALL, **_MUJOCO_OFF_POLICY),
     "td3": Workload("td3", **_MUJOCO_OFF_POLICY),
     "tqc": Workload("tqc", **_MUJOCO_OFF_POLICY),
-    "crossq": Workload("crossq", critic_hidden=(512, 512), **_MUJOCO_OFF_POLICY),
+    "crossq": Workload("crossq", critic_hidden=(256, 256), **_MUJOCO_OFF_POLICY),
+    "crossq_512": Workload("crossq", critic_hidden=(512, 512), **_MUJOCO_OFF_POLICY),
     "dqn_pong": Workload(
         "dqn", "ALE/Pong-v5", 1, (512,), 32, 400, 400, ("sb3",), heatup=200, steps_per_update=4, replay_size=100_000
     ),
