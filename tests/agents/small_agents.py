@@ -1,6 +1,7 @@
 """Every online agent, small and set up so that a few dozen steps exercise all of its settings."""
 
-from harness import manager, shrunk
+import pytest
+from harness import manager, shrunk, slow_but_for
 
 import coach_lite as cl
 
@@ -10,7 +11,9 @@ PPOS = ["ClippedPPO", "PPO", "TrustRegionPPO"]
 CONTINUOUS = ["DDPG", "TD3", "SoftActorCritic", "NAF", "TD7", "TQC", "CrossQ"]
 AGENTS = [*Q_LEARNERS, "NEC", "DFP", "PolicyGradients", "ActorCritic", "ACER", *PPOS, *CONTINUOUS]
 SLOW_AGENTS = ["TD7", "TQC", "CrossQ"]
-"""Those whose many generated cases are left out of the quick tests."""
+"""Those whose generated cases are left out of the quick tests."""
+EXHAUSTIVE = [pytest.mark.slow, pytest.mark.exhaustive]
+AGENT_CASES = slow_but_for(set(AGENTS) - set(SLOW_AGENTS), AGENTS)
 
 _QUICK = {
     "num_steps_between_copying_online_weights_to_target": cl.TrainingSteps(2),

@@ -6,7 +6,7 @@ from functools import cache
 
 import pytest
 import torch
-from agents.small_agents import AGENTS, SLOW_AGENTS, small_run
+from agents.small_agents import AGENTS, EXHAUSTIVE, SLOW_AGENTS, small_run
 from harness import trained, weights
 
 import coach_lite as cl
@@ -118,7 +118,7 @@ def fields_to_try():
                 one_head = field == "use_separate_networks_per_head" and len(node.heads_parameters) == 1
                 if not (part_of_a_value or one_head or holds_parameters(value) or (reader, field) in seen):
                     seen.add((reader, field))
-                    marks = [pytest.mark.slow] * (name in SLOW_AGENTS)
+                    marks = EXHAUSTIVE if name in SLOW_AGENTS else []
                     yield pytest.param(name, exploration, location, field, marks=marks)
 
 

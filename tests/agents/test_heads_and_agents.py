@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from agents.small_agents import AGENTS, CONTINUOUS, PPOS, Q_LEARNERS, small_run
+from agents.small_agents import AGENT_CASES, AGENTS, CONTINUOUS, EXHAUSTIVE, PPOS, Q_LEARNERS, SLOW_AGENTS, small_run
 from harness import slow_but_for, trained, weights
 
 import coach_lite as cl
@@ -49,7 +49,13 @@ def substitutions(name, head_name):
             yield run, head_name in role
 
 
-@pytest.mark.parametrize("name", slow_but_for(["TrustRegionPPO"], AGENTS))
+@pytest.mark.parametrize(
+    "name",
+    [
+        *slow_but_for(["TrustRegionPPO"], [name for name in AGENTS if name not in SLOW_AGENTS]),
+        *(pytest.param(name, marks=EXHAUSTIVE) for name in SLOW_AGENTS),
+    ],
+)
 def test_every_pair_learns_or_is_refused(name):
     for head_name in HEADS:
         for run, fits in substitutions(name, head_name):
@@ -78,7 +84,7 @@ class EchoHead(cl.Head):
         return (prediction - batch.next_observation["observation"][:, 0]).square()
 
 
-@pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.parametrize("name", AGENT_CASES)
 def test_an_auxiliary_head_trains_beside_any_agent_in_any_network(name):
     run = small_run(name)
     for network in run.agent_params.network_wrappers.values():

@@ -75,6 +75,7 @@ MORE_RUNS = {
     "recurrent": lambda: manager(recurrent_ppo()),
     "sac": lambda: manager(shrunk(cl.SoftActorCriticAgentParameters()), "Pendulum-v1", steps=24, heatup=32),
 }
+QUICK_RUNS = {*RUNS, *MORE_RUNS} - {"td7", "crossq"}
 
 
 def assert_agrees_with_eager(make, device):
@@ -108,7 +109,7 @@ def test_captured_and_eager_runs_agree(name):
     assert_agrees_with_eager(MORE_RUNS[name], "cuda")
 
 
-@pytest.mark.parametrize("name", [*RUNS, "discrete trust region", "recurrent", "sac"])
+@pytest.mark.parametrize("name", slow_but_for(QUICK_RUNS, [*RUNS, "discrete trust region", "recurrent", "sac"]))
 def test_no_step_reads_on_the_host_or_makes_a_tensor_on_the_default_device(name):
     with Trainer((RUNS | MORE_RUNS)[name]().revalidated()) as trainer:
         for step in trainer.steps.values():

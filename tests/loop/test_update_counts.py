@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 import pytest
-from agents.small_agents import AGENTS, small_run
+from agents.small_agents import AGENT_CASES, small_run
 from harness import trained
 
 import coach_lite as cl
@@ -44,7 +44,7 @@ def tower_calls(name, auxiliary):
     return calls
 
 
-@pytest.mark.parametrize("name", [*AGENTS, "DDQNBCQ"])
+@pytest.mark.parametrize("name", [*AGENT_CASES, "DDQNBCQ"])
 def test_an_auxiliary_head_adds_no_call_of_the_tower(name):
     assert tower_calls(name, auxiliary=True) == tower_calls(name, auxiliary=False) != Counter()
 
