@@ -4,6 +4,9 @@ import coach_lite as cl
 
 agent = cl.RNDPPOAgentParameters()
 agent.algorithm.optimization_epochs = 4
+# A policy that stays random gets out of loops by chance, which its evaluation cannot. So both incentives fade.
+agent.algorithm.bonus_weight = cl.LinearSchedule(1, 0)
+agent.algorithm.beta_entropy = cl.LinearSchedule(0.01, 0)
 
 for network in agent.network_wrappers.values():
     network.input_embedders_parameters["observation"].scheme = [cl.Dense(64)]
@@ -23,5 +26,5 @@ graph_manager = cl.BasicRLGraphManager(
     env_params=cl.GymVectorEnvironment(
         level="minigrid:MiniGrid-UnlockPickup-v0", ignored_observations=["mission"], num_envs=16
     ),
-    schedule_params=cl.ScheduleParameters(improve_steps=cl.EnvironmentSteps(400_000), final_evaluation_episodes=100),
+    schedule_params=cl.ScheduleParameters(improve_steps=cl.EnvironmentSteps(600_000), final_evaluation_episodes=100),
 )
