@@ -88,6 +88,11 @@ def test_the_advantage_and_the_costs_loss_have_their_known_values():
     close(agent.losses(rollout).terms["cost_value"], (cost_advantage**2).tolist())
 
 
+def test_an_environment_without_the_chosen_key_is_refused():
+    with pytest.raises(cl.RunError, match=r"learns from info\['fuel'\], but this step's info has no such key"):
+        run(lagrangian(cost_key="fuel"), Costly)
+
+
 @pytest.mark.parametrize("environment", [cl.TensorEnvironment(level="CartPole-v1"), cl.BatchedEnvironment(level=Isaac)])
 def test_tensor_environments_and_batched_simulators_are_refused(environment):
     with pytest.raises(cl.SettingError, match=r"info\['cost'\], which is not read from tensor environments, batched"):
@@ -131,6 +136,7 @@ def test_a_pass_mark_can_bound_the_cost(most, passes):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_it_passes_the_checks_with_clipping_and_a_recurrent_network():
     agent = with_lstm(lagrangian(clip_likelihood_ratio_using_epsilon=0.2))
     agent.network_wrappers["main"].heads_parameters[1] = cl.PPOHeadParameters()

@@ -51,6 +51,10 @@ def test_what_has_been_seen_grows_less_novel_than_what_has_not_and_the_random_fe
     assert torch.equal(*features)
 
 
+def test_the_predictor_learns_in_one_update_of_each_period():
+    assert run(rnd(predictor_period=3), steps=0).learner.cycle == ["main update", "main update", "update"]
+
+
 class Screen(gymnasium.Env):
     observation_space = gymnasium.spaces.Dict(
         pixels=gymnasium.spaces.Box(0, 255, (4, 4, 3), np.uint8), room=gymnasium.spaces.Discrete(3)
@@ -92,6 +96,7 @@ def test_it_learns_on_a_tensor_environment():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_it_passes_the_checks_with_a_trust_region_and_recurrent_networks():
     agent = with_lstm(rnd(learning_rate=0.01, clip_likelihood_ratio_using_epsilon=None))
     agent.network_wrappers["main"].heads_parameters[1] = cl.TrustRegionPPOHeadParameters()
