@@ -8,6 +8,7 @@ from ..agents.settings import AgentParameters
 from ..environments.base import EnvironmentParameters
 from ..environments.kinds import with_any_level
 from ..environments.simulators.environment import SimulatorEnvironments
+from ..environments.step_info import reading_info
 from ..environments.tensors.environment import TensorEnvironment
 from ..errors import InputError
 from ..parameters import Count, NonNegative, Parameters, Reference
@@ -159,7 +160,8 @@ class RunParameters(Parameters):
         if isinstance(self.env_params, TensorEnvironment):
             heatup = self.schedule_params.heatup_steps.num_steps
             return TensorCollector(self.agent_params, self.env_params, stream(seed, Stream.ENVIRONMENTS), heatup)
-        environments = self.env_params.build(stream(seed, Stream.ENVIRONMENTS))
+        with reading_info(self.agent_params.info_keys()):
+            environments = self.env_params.build(stream(seed, Stream.ENVIRONMENTS))
         if isinstance(environments, SimulatorEnvironments):
             return SimulatorCollector(self.agent_params, self.env_params, environments)
         return EnvironmentCollector(self.agent_params, self.env_params, environments)

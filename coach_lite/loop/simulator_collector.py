@@ -9,6 +9,7 @@ import torch
 from ..agents.settings import AgentParameters
 from ..environments.base import EnvironmentParameters
 from ..environments.simulators.environment import SimulatorEnvironments
+from ..environments.step_info import reading_info
 from ..errors import InputError
 from ..metrics import Averages
 from .actor import Outcome
@@ -37,8 +38,9 @@ class SimulatorCollector(DeviceCollector, LendingCollector):
 
     def fallback(self) -> Collector | None:
         """One of separate environments, if the task can be made so."""
-        split = self.environments.split
-        return EnvironmentCollector(self.roles[SOLE].agent_params, self.params, split()) if split else None
+        split, agent = self.environments.split, self.roles[SOLE].agent_params
+        with reading_info(agent.info_keys()):
+            return EnvironmentCollector(agent, self.params, split()) if split else None
 
     def connect(self, units: Mapping[str, LearningUnit]) -> None:
         """Give the unit the steps "act" and "observe"."""

@@ -20,7 +20,6 @@ from ..compiler import cuda
 from ..compiler.fast_path import FastPath
 from ..environments.base import Environments
 from ..environments.simulators.conventions import Convention
-from ..environments.step_info import reading_info
 from ..errors import InputError
 from ..memories.base import Memory
 from ..metrics import Averages, Row
@@ -54,7 +53,7 @@ class Trainer:
         self.params, self.seed, self.counters = params, seed, Counters()
         length = params.schedule_params.improve_steps
         self._end = unit_of(length), length.num_steps
-        with params.naming_settings(), reading_info(params.agent_params.info_keys()):
+        with params.naming_settings():
             try:
                 self._build(partial(params.collector, seed), device, threads)
             except InputError as error:
