@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from agents.policy_tasks import Script, close, run, set_output, small, with_lstm
+from environments.scripted import Counter, stepped
 from harness import manager, trained, weights
 from simulators import Isaac
 from torch import tensor
@@ -97,6 +98,12 @@ def test_an_environment_without_the_chosen_key_is_refused():
 def test_tensor_environments_and_batched_simulators_are_refused(environment):
     with pytest.raises(cl.SettingError, match=r"info\['cost'\], which is not read from tensor environments, batched"):
         trained(cl.BasicRLGraphManager(agent_params=lagrangian(), env_params=environment))
+
+
+def test_a_batch_that_can_be_made_as_separate_environments_is_split():
+    graph_manager = manager(lagrangian(), steps=8)
+    graph_manager.env_params = stepped("native-next_step", Counter, batch_next_step=True)
+    assert trained(graph_manager).metrics()["training/episode_cost"] == pytest.approx(4.2)
 
 
 @pytest.mark.slow
