@@ -6,6 +6,7 @@ from coach_lite.data.experts import pendulum_expert
 agent = cl.IQLAgentParameters()
 agent.algorithm.discount = 0.98
 agent.algorithm.rate_for_copying_weights_to_target = 0.02
+agent.algorithm.inverse_temperature = 0.3  # a step of this task costs up to 16
 agent.memory.load_memory_from_file_path = cl.ScriptedDataset(pendulum_expert, steps=30_000, epsilon=0.6)
 
 for name in ("policy", "value"):
@@ -20,7 +21,7 @@ graph_manager = cl.BatchRLGraphManager(
     agent_params=agent,
     env_params=cl.GymVectorEnvironment(level="Pendulum-v1"),
     schedule_params=cl.ScheduleParameters(
-        improve_steps=cl.TrainingSteps(15_000), steps_between_evaluation_periods=cl.TrainingSteps(1000)
+        improve_steps=cl.TrainingSteps(25_000), steps_between_evaluation_periods=cl.TrainingSteps(1000)
     ),
     preset_validation_params=cl.PresetValidationParameters(test=True, min_reward_threshold=-300),
 )
