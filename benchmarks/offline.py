@@ -6,8 +6,9 @@ import tempfile
 import coach_lite as cl
 
 
-def agents():
+def agents(inverse_temperature):
     iql = cl.IQLAgentParameters()
+    iql.algorithm.inverse_temperature = inverse_temperature
     policy = {"main": iql.network_wrappers["policy"]}
     return {
         "iql": iql,
@@ -21,11 +22,12 @@ def main():
     parser.add_argument("--level", default="Hopper-v4")
     parser.add_argument("--updates", type=int, default=50_000)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--inverse-temperature", type=float, default=3)
     options = parser.parse_args()
     schedule = cl.ScheduleParameters(improve_steps=cl.TrainingSteps(options.updates), final_evaluation_episodes=50)
     environment = cl.GymVectorEnvironment(level=options.level)
     for seed in options.seeds:
-        for name, agent in agents().items():
+        for name, agent in agents(options.inverse_temperature).items():
             agent.memory.load_memory_from_file_path = cl.CsvDataset(options.logs)
             manager = cl.BatchRLGraphManager(agent_params=agent, env_params=environment, schedule_params=schedule)
             with tempfile.TemporaryDirectory() as folder:
