@@ -34,9 +34,13 @@ class Categorical(NamedTuple):
 
     def sample(self) -> Tensor:
         """The index of a random option."""
+        return self.pick(torch.rand_like(self.log_probs))
+
+    def pick(self, uniform: Tensor) -> Tensor:
+        """The index of the option that wins, given a uniform number for each."""
         # Kept off 0 and 1, the Gumbel noise is bounded, so no draw can lift an illegal option to the top.
         limits = torch.finfo(self.log_probs.dtype)
-        uniform = torch.rand_like(self.log_probs).clamp(limits.tiny, 1 - limits.eps / 2)
+        uniform = uniform.clamp(limits.tiny, 1 - limits.eps / 2)
         return (self.log_probs - (-uniform.log()).log()).argmax(-1)
 
     def mode(self) -> Tensor:

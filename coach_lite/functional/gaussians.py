@@ -46,7 +46,11 @@ class DiagonalGaussian(NamedTuple):
 
     def sample(self) -> Tensor:
         """A random point, through which gradients flow."""
-        return self.mean + self.std * torch.randn_like(self.mean)
+        return self.pick(torch.randn_like(self.mean))
+
+    def pick(self, noise: Tensor) -> Tensor:
+        """The point that this standard normal noise stands for."""
+        return self.mean + self.std * noise
 
     def mode(self) -> Tensor:
         """The mean."""
@@ -95,7 +99,11 @@ class CholeskyGaussian(NamedTuple):
 
     def sample(self) -> Tensor:
         """A random point, through which gradients flow."""
-        return _sample_full(self)
+        return self.pick(torch.randn_like(self.mean))
+
+    def pick(self, noise: Tensor) -> Tensor:
+        """The point that this standard normal noise stands for."""
+        return _pick_full(self, noise)
 
     def mode(self) -> Tensor:
         """The mean."""
@@ -148,7 +156,11 @@ class RootGaussian(NamedTuple):
 
     def sample(self) -> Tensor:
         """A random point, through which gradients flow."""
-        return _sample_full(self)
+        return self.pick(torch.randn_like(self.mean))
+
+    def pick(self, noise: Tensor) -> Tensor:
+        """The point that this standard normal noise stands for."""
+        return _pick_full(self, noise)
 
     def mode(self) -> Tensor:
         """The mean."""
@@ -195,8 +207,8 @@ def _entropy(gaussian: Gaussian) -> Tensor:
     return gaussian.log_det_scale() + gaussian.mean.shape[-1] * (_LOG_SQRT_2PI + 0.5)
 
 
-def _sample_full(gaussian: Gaussian) -> Tensor:
-    return gaussian.mean + torch.einsum("...ij,...j->...i", gaussian.scale, torch.randn_like(gaussian.mean))
+def _pick_full(gaussian: Gaussian, noise: Tensor) -> Tensor:
+    return gaussian.mean + torch.einsum("...ij,...j->...i", gaussian.scale, noise)
 
 
 def _solve_vectors(triangle: Tensor, vectors: Tensor, upper: bool) -> Tensor:
