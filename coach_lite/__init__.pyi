@@ -167,6 +167,7 @@ from .exploration.base import (
     ExplorationParameters as ExplorationParameters,
 )
 from .exploration.boltzmann import BoltzmannParameters as BoltzmannParameters
+from .exploration.correlated import CorrelatedSamplingParameters as CorrelatedSamplingParameters
 from .exploration.ensembles import (
     BootstrappedParameters as BootstrappedParameters,
     EnsembleExploration as EnsembleExploration,
@@ -302,6 +303,7 @@ from .heads.measurements import (
     MeasurementsPredictionHeadParameters as MeasurementsPredictionHeadParameters,
 )
 from .heads.naf import NAFHead as NAFHead, NAFHeadParameters as NAFHeadParameters, NAFTarget as NAFTarget
+from .heads.normalized_value import NormalizedVHeadParameters as NormalizedVHeadParameters
 from .heads.policy import (
     PolicyHead as PolicyHead,
     PolicyHeadParameters as PolicyHeadParameters,

@@ -239,16 +239,19 @@ class AdvantageAgent(PolicyAgent, RolloutAgent):
         target = value + advantages[self.gae_for_critic]
         return {"advantage": advantages[self.gae_for_policy], "value": value, "value_target": target}
 
-    def critic_loss(self, forward: Pass, batch: Batch) -> dict[str, Tensor]:
-        """The loss term of the critic against the annotated target."""
-        return self.value_loss(self.critic, forward, batch.extras)
+    def critics(self, annotations: dict[str, Any]) -> list[tuple[Branch, dict[str, Any]]]:
+        """Each critic, with its `estimates` among these annotations. An agent with a further critic adds it."""
+        return [(self.critic, annotations)]
 
-    def value_loss(self, critic: Branch, forward: Pass, estimates: dict[str, Any]) -> dict[str, Tensor]:
-        """The loss term of any critic against a batch's rows of its `estimates`."""
-        target, old_value = Atoms.scalar(estimates["value_target"]), estimates["value"]
-        pairs = zip(critic.members, forward(critic), strict=True)
-        losses = [head.loss_from_rollout(atoms.only(), target, old_value) for head, atoms in pairs]
-        return {critic.name: critic.total(losses)}
+    def critic_loss(self, forward: Pass, batch: Batch) -> dict[str, Tensor]:
+        """The loss term of each critic against its annotated target."""
+        terms = {}
+        for critic, estimates in self.critics(batch.extras):
+            target, old_value = Atoms.scalar(estimates["value_target"]), estimates["value"]
+            pairs = zip(critic.members, forward(critic), strict=True)
+            losses = [head.loss_from_rollout(atoms.only(), target, old_value) for head, atoms in pairs]
+            terms[critic.name] = critic.total(losses)
+        return terms
 
     def critic_metrics(self, annotations: dict[str, Any]) -> dict[str, Tensor]:
         """The values, and the share of their targets' variance that they explain."""

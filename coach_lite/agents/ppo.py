@@ -153,8 +153,11 @@ class PPOAgent(AdvantageAgent):
         return super().annotate(rollout) | {"old": old, "old_log_prob": old.log_prob(rollout.action)}
 
     def begin_round(self, memory: Rollout) -> None:
-        """Annotate the rollout, and show the head the old distribution."""
+        """Annotate the rollout, and show the heads the old distribution and the value targets."""
         super().begin_round(memory)
+        for critic, estimates in self.critics(memory.annotations):
+            for head in critic.members:
+                head.begin_round(estimates["value"], estimates["value_target"])
         self.policy.head.begin_round(memory.annotations["old"])
 
     def losses(self, batch: Batch) -> Losses:

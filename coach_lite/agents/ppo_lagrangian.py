@@ -15,7 +15,7 @@ from ..functional.batches import Batch
 from ..functional.returns import running_sums
 from ..heads.value import ValueHead, VHeadParameters
 from ..memories.rollout import Rollout
-from ..networks.network import NetworkParameters, Pass
+from ..networks.network import Branch, NetworkParameters
 from ..parameters import NonNegative
 from ..schedules import Scheduled, ScheduledNonNegative
 from .base import AgentContext
@@ -116,9 +116,9 @@ class LagrangianPPOAgent(PPOAgent):
         advantage = self.reward_scale(annotations["advantage"]) - self.multiplier * cost["advantage"]
         return annotations | {"advantage": advantage / (1 + self.multiplier), "cost": cost}
 
-    def critic_loss(self, forward: Pass, batch: Batch) -> dict[str, Tensor]:
-        """The loss terms of both critics."""
-        return super().critic_loss(forward, batch) | self.value_loss(self.cost_critic, forward, batch.extras["cost"])
+    def critics(self, annotations: dict[str, Any]) -> list[tuple[Branch, dict[str, Any]]]:
+        """The critics of the reward and of the cost."""
+        return [*super().critics(annotations), (self.cost_critic, annotations["cost"])]
 
     def end_round(self, memory: Rollout) -> dict[str, Tensor]:
         """PPO's metrics, the multiplier and those of the cost's critic."""

@@ -18,7 +18,7 @@ from ..heads.features import FeatureHead, FeatureHeadParameters
 from ..heads.value import ValueHead, VHeadParameters
 from ..memories.rollout import Rollout
 from ..networks.middlewares import FCMiddlewareParameters
-from ..networks.network import Mode, NetworkParameters, Pass
+from ..networks.network import Branch, Mode, NetworkParameters, Pass
 from ..networks.stacks import dense_layers
 from ..parameters import Count
 from ..schedules import Scheduled, ScheduledFraction, ScheduledNonNegative
@@ -138,9 +138,9 @@ class RNDPPOAgent(PPOAgent):
         advantage = annotations["advantage"] + self.bonus_weight() * bonus["advantage"]
         return annotations | {"advantage": advantage, "novelty": novelty, "bonus": bonus}
 
-    def critic_loss(self, forward: Pass, batch: Batch) -> dict[str, Tensor]:
-        """The loss terms of both critics."""
-        return super().critic_loss(forward, batch) | self.value_loss(self.bonus_critic, forward, batch.extras["bonus"])
+    def critics(self, annotations: dict[str, Any]) -> list[tuple[Branch, dict[str, Any]]]:
+        """The critics of the reward and of the bonus."""
+        return [*super().critics(annotations), (self.bonus_critic, annotations["bonus"])]
 
     def predictor_losses(self, batch: Batch) -> Losses:
         """The predictor's error."""

@@ -47,6 +47,9 @@ class ValueHead(Head):
         """Further figures for the log, with one entry for each row."""
         return {}
 
+    def begin_round(self, values: Tensor, targets: Tensor) -> None:
+        """PPO calls this before its epochs, with the value and the target of each step of the rollout."""
+
     def loss_from_rollout(self, prediction: Atoms, target: Atoms, old_value: Tensor) -> Tensor:
         """The loss under an agent that also knows the value from before its update."""
         return self.loss(prediction, target)
