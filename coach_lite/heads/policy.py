@@ -12,6 +12,9 @@ from ..functional.gaussians import CholeskyGaussian, DiagonalGaussian
 from ..networks.head import Head, HeadContext, HeadParameters
 from .scales import MIN_STD, Scale
 
+_LEAST_FITTED_STD = 0.2
+_CORRELATED_DIMENSIONS = range(2, 9)  # the cost of projecting a full covariance grows with the cube of its size
+
 
 class PolicyTarget(NamedTuple):
     """What a policy head is scored against: the action that was taken, and its advantage."""
@@ -27,12 +30,15 @@ class PolicyTarget(NamedTuple):
 class StochasticHeadParameters(HeadParameters):
     """The base of heads that give a distribution: Gaussian for continuous actions, categorical for choices."""
 
-    initial_std: Annotated[float, Field(gt=MIN_STD)] = 1.0
-    """The first standard deviation of continuous actions, whose bounds are -1 and 1 on this scale."""
+    initial_std: Annotated[float, Field(gt=MIN_STD)] | None = 1.0
+    """The first standard deviation of continuous actions, whose bounds are -1 and 1 on this scale.
+
+    None suits any action space. It is 1 / sqrt(dimensions), so that the noise has a length of 1, but at least 0.2.
+    """
     state_dependent_std: bool = False
     """Whether the covariance is an output of the network rather than a free parameter."""
-    full_covariance: bool = False
-    """Whether continuous dimensions are correlated."""
+    full_covariance: bool | None = False
+    """Whether continuous dimensions are correlated. None is True for 2 to 8 of them, if all states share a spread."""
     squash_mean: bool | None = False
     """Whether tanh keeps the mean inside the bounds. None does so in each dimension that has bounds."""
 
@@ -50,15 +56,22 @@ class StochasticHead(Head):
         actions = context.actions
         if not actions.dimensions:
             fields = ("initial_std", "state_dependent_std", "full_covariance", "squash_mean")
-            params.refuse_changed(*fields, because="the actions are discrete")
+            chosen = [field for field in fields if getattr(params, field) is not None]
+            params.refuse_changed(*chosen, because="the actions are discrete")
         if params.squash_mean and not actions.bounded.all():
             raise params.error("squash_mean", "an action has no finite bounds. Set None to squash only the others.")
         self.squash_mean = params.squash_mean is not False
         self.register_buffer("squashed", torch.tensor(actions.bounded), persistent=False)
         self.widths = [actions.dimensions, *actions.choices]
         self.output = self.layers(sum(self.widths))
-        form = full_form if params.full_covariance else DiagonalGaussian
-        self.scale = Scale(self, form, params.initial_std, params.state_dependent_std) if actions.dimensions else None
+        self.scale = self._scale(params, full_form) if actions.dimensions else None
+
+    def _scale(self, params: StochasticHeadParameters, full_form: type[Any]) -> Scale:
+        dimensions, is_full = self.context.actions.dimensions, params.full_covariance
+        if is_full is None:
+            is_full = dimensions in _CORRELATED_DIMENSIONS and not params.state_dependent_std
+        initial_std = params.initial_std or max(dimensions**-0.5, _LEAST_FITTED_STD)
+        return Scale(self, full_form if is_full else DiagonalGaussian, initial_std, params.state_dependent_std)
 
     def forward(self, features: Tensor) -> ActionDistribution:
         """The distribution over the actions, before any mask."""

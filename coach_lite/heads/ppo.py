@@ -1,17 +1,22 @@
 """PPO's policy heads. The agent asks one to constrain the new distribution against the old, and to score the result."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from ..functional.categorical import Categorical
 from ..functional.decisions import ActionDistribution
+from ..functional.gaussians import CholeskyGaussian
 from ..networks.head import HeadContext
 from ..networks.layers import Initializer
 from ..parameters import Positive
 from ..projections.base import Projection, ProjectionParameters
 from ..projections.kl import KLProjectionParameters
-from ..schedules import Scheduled, ScheduledNonNegative
+from ..schedules import LinearSchedule, Scheduled, ScheduledFraction, ScheduledNonNegative
 from .policy import PolicyTarget, StochasticHead, StochasticHeadParameters
+
+_FALLING_FLOOR = LinearSchedule(initial_value=0.8, final_value=0.1)
 
 
 class PPOHeadParameters(StochasticHeadParameters):
@@ -21,6 +26,11 @@ class PPOHeadParameters(StochasticHeadParameters):
 
     initializer: Initializer = "normalized_columns"
     output_gain: Positive = 0.01
+    std_floor: ScheduledFraction | None = 0.0
+    """After each rollout, a deviation below this share of the initial one is raised to it, so that exploration lasts.
+
+    None suits any action space. If all states share one deviation, its floor falls from 0.8 to 0.1 over the run.
+    """
 
 
 class PPOHead(StochasticHead):
@@ -32,6 +42,18 @@ class PPOHead(StochasticHead):
 
     constrains = False
     """Whether `constrain` holds the policy near the old one by itself."""
+
+    def __init__(
+        self, params: PPOHeadParameters, context: HeadContext, full_form: type[Any] = CholeskyGaussian
+    ) -> None:
+        super().__init__(params, context, full_form)
+        floor = params.std_floor
+        if self.scale is None or params.state_dependent_std:
+            if floor is not None:
+                params.refuse_changed("std_floor", because="there is no deviation that all states share")
+            self.std_floor = None
+        else:
+            self.std_floor = Scheduled(_FALLING_FLOOR if floor is None else floor)
 
     def constrain(
         self, new: ActionDistribution, old: ActionDistribution
@@ -54,6 +76,8 @@ class PPOHead(StochasticHead):
 
     def end_round(self, new: ActionDistribution, old: ActionDistribution) -> dict[str, Tensor]:
         """Called after them with both distributions. Returns metrics."""
+        if self.scale and self.std_floor and not self.std_floor.always_zero:
+            self.scale.raise_to(self.std_floor())
         return {}
 
 
@@ -81,7 +105,7 @@ class TrustRegionPPOHead(PPOHead):
         super().__init__(params, context, projection.full_form)
         if context.actions.choices:
             projection.check_discrete()
-        if not context.actions.dimensions:
+        if not context.actions.dimensions and params.projection.cov_bound is not None:
             params.projection.refuse_changed("cov_bound", because="the actions are discrete")
         self.projection = projection
         self.regression_weight = Scheduled(params.regression_weight)
@@ -109,7 +133,7 @@ class TrustRegionPPOHead(PPOHead):
         metrics |= self._bound_use("projected", projected, old)
         if self.scale is not None and not self.state_dependent:
             self.scale.assign(projected.parts[0])  # one covariance can be set exactly, so it needs no regression
-        return metrics
+        return metrics | super().end_round(new, old)
 
     def _bound_use(self, name: str, new: ActionDistribution, old: ActionDistribution) -> dict[str, Tensor]:
         means, covariances = zip(*map(self.projection.distances, new.parts, old.parts), strict=True)

@@ -24,6 +24,7 @@ class Scale(nn.Module):
     def __init__(self, head: Head, form: type[Any], initial_std: float, state_dependent: bool) -> None:
         super().__init__()
         self.form, self.dimensions = form, head.context.actions.dimensions
+        self.initial_std = initial_std
         self.power = 2 if form is RootGaussian else 1
         self.floor = MIN_STD ** (1 / self.power)
         rows, columns = torch.tril_indices(self.dimensions, self.dimensions, -1)
@@ -44,6 +45,12 @@ class Scale(nn.Module):
             return DiagonalGaussian(mean, diagonal)
         factor = raw[:, self.entry].tril(-1) + torch.diag_embed(diagonal)
         return RootGaussian(mean, factor @ factor.mT) if self.form is RootGaussian else CholeskyGaussian(mean, factor)
+
+    @torch.no_grad()
+    def raise_to(self, share: Tensor) -> None:
+        """Lift the entries of a state-independent diagonal that are below this share of the initial deviation."""
+        assert self.raw is not None
+        self.raw[:, : self.dimensions].clamp_(min=(share * self.initial_std).log() / self.power)
 
     @torch.no_grad()
     def assign(self, gaussian: Gaussian) -> None:

@@ -18,6 +18,7 @@ from . import interop
 from .entropy import EntropyProjection, EntropyProjectionParameters
 
 Form = TypeVar("Form", bound=Gaussian | Categorical)
+_COV_BOUND_FOR_ANY_ACTIONS = 3e-4
 
 
 class ProjectionParameters(Parameters):
@@ -25,8 +26,11 @@ class ProjectionParameters(Parameters):
 
     mean_bound: ScheduledPositive = 0.03
     """The largest distance of a state's mean from the old one. For discrete actions, the largest KL divergence."""
-    cov_bound: ScheduledPositive = 1e-3
-    """The largest distance of a state's covariance from the old one."""
+    cov_bound: ScheduledPositive | None = 1e-3
+    """The largest distance of a state's covariance from the old one.
+
+    None suits any action space. It is 3e-4 where there is a covariance.
+    """
     entropy: EntropyProjectionParameters | None = None
     """A scheduled bound on the entropy of a Gaussian policy."""
 
@@ -43,7 +47,7 @@ class Projection(nn.Module):
         super().__init__()
         self.params = params
         self.mean_bound = Scheduled(params.mean_bound)
-        self.cov_bound = Scheduled(params.cov_bound)
+        self.cov_bound = Scheduled(params.cov_bound or _COV_BOUND_FOR_ANY_ACTIONS)
         self.entropy: EntropyProjection | None = params.entropy.build() if params.entropy else None
 
     def mean_distance(self, p: Gaussian, q: Gaussian) -> Tensor:

@@ -7,6 +7,13 @@ from .users_code import without_level_code
 
 _LEAST_STEPS = "agent_params.algorithm.min_steps_per_environment"
 _ROLLOUT = "agent_params.algorithm.num_consecutive_playing_steps.num_steps"
+_NETWORK_ADDITIONS = {
+    "padding": ("0", "num_filters"),
+    "layer_norm": ("false", "batchnorm"),
+    "std_floor": ("0.0", "initial_std"),
+    "flatten_input": (None, "input_rescaling"),
+}
+"""For each new setting, its idle value (None is any), and an older one that tells its owner from a user's class."""
 
 
 def complete_settings(runs: list[Run]) -> None:
@@ -52,6 +59,7 @@ def _is_idle_in_environments(path: str, text: str, count: str) -> bool:
 
 def _is_idle_in_networks(path: str, text: str, settings: Settings) -> bool:
     owner, _, name = path.rpartition(".")
-    is_unpadded = name == "padding" and text == "0" and f"{owner}.num_filters" in settings
-    is_unnormalised = name == "layer_norm" and text == "false" and f"{owner}.batchnorm" in settings
-    return is_unpadded or is_unnormalised or (name == "flatten_input" and f"{owner}.input_rescaling" in settings)
+    if name not in _NETWORK_ADDITIONS:
+        return False
+    idle_text, neighbour = _NETWORK_ADDITIONS[name]
+    return idle_text in (None, text) and f"{owner}.{neighbour}" in settings

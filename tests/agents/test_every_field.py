@@ -32,6 +32,7 @@ OTHER_VALUES = {
     "entropy": cl.EntropyProjectionParameters(equality=True),
     "mean_bound": 1e-5,
     "cov_bound": 1e-6,
+    "std_floor": 1,
     "clip_range": 1e-3,
     "noise_clipping": 0.01,
     "max_KL_divergence": 1,

@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 from agents.policy_tasks import Aim, Script, close, predict, run, seen, set_output, small, with_lstm
@@ -158,3 +159,34 @@ class ModeParameters(cl.ExplorationParameters):
 
 class TakeMode(cl.Exploration):
     accepts = (ActionDistribution,)
+
+
+@pytest.mark.parametrize("head", [cl.PPOHeadParameters, cl.TrustRegionPPOHeadParameters])
+@pytest.mark.parametrize("full_covariance", [False, True])
+def test_no_deviation_ends_a_round_below_its_floor(head, full_covariance):
+    def deviations(floor):
+        agent = small(cl.ClippedPPOAgentParameters, learning_rate=0.01, beta_entropy=0, optimization_epochs=2)
+        settings = {"initial_std": 0.5, "std_floor": floor, "full_covariance": full_covariance}
+        agent.network_wrappers["main"].heads_parameters[1] = head(**settings)
+        scale = predict(run(agent, Aim, steps=128).agent.policy, 0).parts[0].scale[0]
+        return scale.diagonal() if full_covariance else scale
+
+    assert deviations(0).min() < 0.495 <= deviations(0.99).min() < 0.496
+
+
+@pytest.mark.parametrize(
+    ("dimensions", "std", "is_full"), [(1, 1, False), (4, 0.5, True), (9, 1 / 3, False), (100, 0.2, False)]
+)
+def test_settings_of_none_fit_the_spread_to_the_actions(dimensions, std, is_full):
+    params = cl.TrustRegionPPOHeadParameters(initial_std=None, full_covariance=None, std_floor=None)
+    actions = cl.ActionSpace(low=-np.ones(dimensions), high=np.ones(dimensions))
+    scale = params.build(cl.HeadContext(3, {}, actions))(torch.zeros(1, 3)).parts[0].scale[0]
+    close(scale, std * (torch.eye(dimensions) if is_full else torch.ones(dimensions)))
+
+
+@pytest.mark.parametrize(("setting", "value"), [("initial_std", 0.5), ("full_covariance", True), ("std_floor", 0.5)])
+def test_discrete_actions_take_none_for_the_spread_and_refuse_a_value(setting, value):
+    context = cl.HeadContext(3, {}, cl.ActionSpace(choices=(2,)))
+    assert cl.PPOHeadParameters(**{setting: None}).build(context).scale is None
+    with pytest.raises(cl.SettingError, match="has no effect"):
+        cl.PPOHeadParameters(**{setting: value}).build(context)
