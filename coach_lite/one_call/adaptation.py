@@ -21,7 +21,7 @@ from ..units import EnvironmentSteps
 
 _HEATUP = "schedule_params.heatup_steps.num_steps"
 _EVALUATION_PERIOD = "schedule_params.steps_between_evaluation_periods.num_steps"
-_MOST_EVALUATIONS = 100
+_MOST_EVALUATIONS = 25  # at ten episodes of 1,000 steps each, a quarter as many steps as a million of training
 
 
 def on_environment(preset: Any, env: Any) -> BasicRLGraphManager:

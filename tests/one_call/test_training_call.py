@@ -183,7 +183,7 @@ def test_what_belonged_to_a_presets_own_task_is_dropped():
         (5000, {}, 1000, 4000, 2000),
         (600, {}, 300, 300, 2000),
         (600, {"heatup_steps": 500, "epsilon_schedule": cl.LinearSchedule(1, 0, 7000)}, 500, 7000, 2000),
-        (1_001_000, {}, 1000, 10_000, 10_000),
+        (1_001_000, {}, 1000, 10_000, 40_000),
     ],
 )
 def test_counts_are_fitted_to_the_length_unless_they_are_given(steps, settings, heatup, decay, period):
