@@ -35,7 +35,7 @@ def test_units_infinities_and_layer_classes_survive_json():
         ("learning_rate", cl.LinearSchedule(1, -1, 10), "0 or greater"),
         ("learning_rate", "fast", "a number or a schedule"),
         ("batch_size", True, "not be True or False"),
-        ("optimizer_type", "LBFGS", "'Adam' or 'RMSProp'"),
+        ("optimizer_type", "LBFGS", "'Adam', 'RAdam' or 'RMSProp'"),
         ("middleware_parameters", {"scheme": "Deep"}, "a dict does not say which class"),
         ("middleware_parameters", cl.QHeadParameters(), "MiddlewareParameters"),
     ],

@@ -42,10 +42,10 @@ def test_a_run_writes_its_directory_and_is_never_overwritten(command, tmp_path):
 
 @pytest.mark.parametrize("level", ["CartPole-v1", "FrozenLake-v1", "MountainCarContinuous-v0"])
 def test_the_flagship_preset_takes_other_levels(command, level):
-    rollout = "agent_params.algorithm.num_consecutive_playing_steps=64"
+    rollout = "agent_params.algorithm.num_consecutive_playing_steps=128"
     limit = "env_params.max_episode_steps=20"
     status, printed = command(
-        "run", "ppo_trl", "--level", level, "--steps", 64, "--set", rollout, "--set", limit, *QUICK
+        "run", "ppo_trl", "--level", level, "--steps", 128, "--set", rollout, "--set", limit, *QUICK
     )
     assert status == 0 and level in printed
 
