@@ -1,4 +1,4 @@
-"""DQN with epsilon-greedy exploration. Tuned for CartPole-v1."""
+"""DQN with epsilon-greedy exploration. It learns small tasks such as CartPole, Acrobot and LunarLander."""
 
 import coach_lite as cl
 
@@ -21,8 +21,8 @@ graph_manager = cl.BasicRLGraphManager(
     env_params=cl.GymVectorEnvironment(level="CartPole-v1", num_envs=4),
     schedule_params=cl.ScheduleParameters(
         heatup_steps=cl.EnvironmentSteps(1000),
-        improve_steps=cl.EnvironmentSteps(100_000),
-        steps_between_evaluation_periods=cl.EnvironmentSteps(2000),
+        improve_steps=cl.EnvironmentSteps(300_000),
+        steps_between_evaluation_periods=cl.EnvironmentSteps(6000),
     ),
     preset_validation_params=cl.PresetValidationParameters(test=True, min_reward_threshold=475),
 )

@@ -1,9 +1,8 @@
-"""Soft actor-critic with a learned temperature. Tuned for Pendulum-v1."""
+"""Soft actor-critic with a learned temperature. It learns small tasks such as Pendulum and LunarLander."""
 
 import coach_lite as cl
 
 agent = cl.SoftActorCriticAgentParameters()
-agent.algorithm.discount = 0.98
 agent.algorithm.rate_for_copying_weights_to_target = 0.01
 agent.memory.max_size = (cl.MemoryGranularity.Transitions, 100_000)
 
@@ -20,8 +19,8 @@ graph_manager = cl.BasicRLGraphManager(
     env_params=cl.GymVectorEnvironment(level="Pendulum-v1", num_envs=4),
     schedule_params=cl.ScheduleParameters(
         heatup_steps=cl.EnvironmentSteps(1000),
-        improve_steps=cl.EnvironmentSteps(30_000),
-        steps_between_evaluation_periods=cl.EnvironmentSteps(1000),
+        improve_steps=cl.EnvironmentSteps(200_000),
+        steps_between_evaluation_periods=cl.EnvironmentSteps(4000),
     ),
     preset_validation_params=cl.PresetValidationParameters(test=True, min_reward_threshold=-200),
 )

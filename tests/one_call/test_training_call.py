@@ -179,10 +179,10 @@ def test_what_belonged_to_a_presets_own_task_is_dropped():
 @pytest.mark.parametrize(
     ("steps", "settings", "heatup", "decay", "period"),
     [
-        (50_000, {}, 1000, 10_000, 2000),
-        (5000, {}, 1000, 4000, 2000),
-        (600, {}, 300, 300, 2000),
-        (600, {"heatup_steps": 500, "epsilon_schedule": cl.LinearSchedule(1, 0, 7000)}, 500, 7000, 2000),
+        (50_000, {}, 1000, 10_000, 6000),
+        (5000, {}, 1000, 4000, 6000),
+        (600, {}, 300, 300, 6000),
+        (600, {"heatup_steps": 500, "epsilon_schedule": cl.LinearSchedule(1, 0, 7000)}, 500, 7000, 6000),
         (1_001_000, {}, 1000, 10_000, 40_000),
     ],
 )
@@ -192,7 +192,7 @@ def test_counts_are_fitted_to_the_length_unless_they_are_given(steps, settings, 
     assert (schedule.heatup_steps.num_steps, schedule.improve_steps.num_steps) == (heatup, steps - heatup)
     assert fitted.agent_params.exploration.epsilon_schedule.decay_steps == decay
     assert schedule.steps_between_evaluation_periods.num_steps == period
-    assert len(notes) == (0 if settings else (heatup != 1000) + (decay != 10_000) + (period != 2000))
+    assert len(notes) == (0 if settings else (heatup != 1000) + (decay != 10_000) + (period != 6000))
 
 
 SCRIPT = """
