@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import InputError
+from .capabilities import describe
 
 _PLAIN_TYPES = (type(None), bool, int, float, str)
 _ARRAY_KINDS = "biufcmMSU"  # all but objects and records
@@ -43,6 +44,14 @@ def make_call(call: str, find_method: Callable[[str], Callable[..., Any]]) -> An
     """Make an encoded call. As in another process, the method shares neither arguments nor result with the caller."""
     method, arguments, keywords = json.loads(call)
     return deepcopy(find_method(method)(*_decode(arguments), **_decode(keywords)))
+
+
+def call_batch(call: str, find_method: Callable[[str], Callable[..., Any]], count: int) -> list[Outcome]:
+    """Make a call whose method answers for `count` environments at once. If it fails, it has failed in all."""
+    try:
+        return [Outcome(result) for result in make_call(call, find_method)]
+    except Exception as error:
+        return [Outcome(problem=describe(error))] * count
 
 
 def warn_of_failed_repeat(call: str, problem: str) -> None:

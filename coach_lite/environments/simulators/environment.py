@@ -12,8 +12,8 @@ from torch import Tensor
 from ...random_streams import apart
 from ...spaces import Spaces, covers
 from ..base import Environments
-from ..calls import CallLog, Outcome, make_call, saved_calls
-from ..capabilities import describe, read_spaces
+from ..calls import CallLog, Outcome, call_batch, saved_calls
+from ..capabilities import read_spaces
 from ..given_objects import label
 from ..gym import GymVectorEnvironment
 from ..levels import blaming
@@ -156,10 +156,7 @@ class SimulatorEnvironments(DeviceEnvironments):
         self.convention.method(method)
 
     def _call(self, call: str) -> list[Outcome]:
-        try:
-            return [Outcome(result) for result in make_call(call, self.convention.method)]
-        except Exception as error:
-            return [Outcome(problem=describe(error))] * self.num_envs
+        return call_batch(call, self.convention.method, self.num_envs)
 
 
 def _critics_keys(spaces: Spaces) -> tuple[str, ...]:
