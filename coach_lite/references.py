@@ -177,7 +177,10 @@ def resolve(path: str, home: ModuleType | None = None) -> Any:
         try:
             module = importlib.import_module(location)
         except ModuleNotFoundError as error:
-            raise InputError(f"cannot import {location!r}: {error}. Check the name, or install it.") from error
+            fix = "Check the name, or install it."
+            if f"{location}.".startswith(f"{error.name}."):  # and not something that the module imports
+                fix += f" For a file of your own, give its path, as in '{location.replace('.', '/')}.py:{name}'."
+            raise InputError(f"cannot import {location!r}: {error}. {fix}") from error
     elif home is not None:
         module = home
     else:

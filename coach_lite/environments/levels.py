@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import importlib.util
 import inspect
 import sys
 from collections.abc import Callable, Iterator
@@ -109,7 +110,7 @@ def blaming(params: Parameters, field: str, name: Any, advice: str = "") -> Iter
 
 
 def find(name: Any) -> Any:
-    """The object at `module:Name`, or at `file.py:Name` beside the preset or in the working directory."""
+    """The object at `module:Name` or `file.py:Name`, which may lie beside the preset or in the working directory."""
     if not isinstance(name, str):
         return name
     if is_description(name):
@@ -119,7 +120,18 @@ def find(name: Any) -> Any:
         script = getattr(sys.modules["__main__"], "__file__", "script")
         files = (home.parent / location for home in [*reversed(loaded_files()), Path(script)])
         name = f"{next((file for file in files if file.is_file()), location)}:{attribute}"
+    else:
+        _look_in_working_directory(location)
     return resolve(name)
+
+
+def _look_in_working_directory(module: str) -> None:
+    """Let a module be imported from there if it is nowhere else. A console script has no such entry in its path."""
+    top = module.partition(".")[0]
+    if not top.isidentifier() or top in sys.modules or importlib.util.find_spec(top):
+        return
+    if Path(f"{top}.py").is_file() or Path(top).is_dir():
+        sys.path.append(str(Path.cwd()))
 
 
 def names_code(level: str) -> bool:
@@ -138,6 +150,7 @@ def find_level(level: Any) -> EnvSpec | Callable[..., Any]:
     if names_code(level):
         return find(level)
     if module:  # Gymnasium's form for a package that registers its ids on import
+        _look_in_working_directory(module)
         importlib.import_module(module)
     elif name not in gymnasium.registry and (name.startswith("ALE/") or "NoFrameskip" in name):
         import_extra("ale_py", "atari")
