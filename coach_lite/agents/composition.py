@@ -85,9 +85,8 @@ def batch_layout(networks: Mapping[str, NetworkParameters], supports_recurrence:
     lengths = set()
     for network in networks.values():
         if network.batch_size != first.batch_size:
-            raise network.error(
-                "batch_size", f"must equal that of {first_name!r}, {first.batch_size}: they share batches."
-            )
+            problem = f"must equal that of {first_name!r}, {first.batch_size}: they share batches."
+            raise network.error("batch_size", f"{problem} With --set or override, a bare batch_size sets them all.")
         if isinstance(middleware := network.middleware_parameters, RecurrentMiddlewareParameters):
             lengths.add(length := middleware.sequence_length)
             if not supports_recurrence:

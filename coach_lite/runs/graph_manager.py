@@ -69,6 +69,7 @@ class BasicRLGraphManager(RunParameters):
     def _change(self, settings: dict[str, Any]) -> list[str]:
         """Returns the full paths. Evaluation's settings come last, since they start from those of training."""
         paths = []
+        settings = self._with_batch_size_of_each_network(settings)
         for given in sorted(settings, key=lambda path: path.startswith("evaluation_env_params")):
             if given.startswith("evaluation_env_params.") and self.evaluation_env_params is None:
                 self.evaluation_env_params = self.env_params.revalidated()
@@ -79,6 +80,14 @@ class BasicRLGraphManager(RunParameters):
                     reason = f"is {env.num_envs}, since an instance is never copied. For more, give its class."
                     raise env.error("num_envs", reason)
         return paths
+
+    def _with_batch_size_of_each_network(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """All networks must agree on their batch size, so its bare name means that of each."""
+        paths = [f"agent_params.network_wrappers.{name}.batch_size" for name in self.agent_params.network_wrappers]
+        expanded: dict[str, Any] = {}
+        for given, value in settings.items():
+            expanded |= dict.fromkeys(paths if given == "batch_size" and len(paths) > 1 else [given], value)
+        return expanded
 
     def describe(self) -> str:
         """The network graph for the environment's spaces, with shapes and sizes."""

@@ -467,3 +467,9 @@ def test_any_unambiguous_ending_names_a_setting():
         preset.override({"learning_rate": 0.1})
     with pytest.raises(cl.InputError, match="rate: no such setting"):
         preset.override({"rate": 0.1})
+
+
+@pytest.mark.parametrize("preset", ["td7", "ppo_rnd", "dqn"])
+def test_a_bare_batch_size_sets_that_of_every_network(preset):
+    networks = cl.load_preset(preset).override({"batch_size": 24}).agent_params.network_wrappers
+    assert {network.batch_size for network in networks.values()} == {24}
