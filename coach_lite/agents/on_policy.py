@@ -256,5 +256,7 @@ class AdvantageAgent(PolicyAgent, RolloutAgent):
     def critic_metrics(self, annotations: dict[str, Any]) -> dict[str, Tensor]:
         """The values, and the share of their targets' variance that they explain."""
         value, target = annotations["value"], annotations["value_target"]
-        unexplained = (target - value).var(correction=0) / (target.var(correction=0) + 1e-8)
+        error, spread = (target - value).var(correction=0), target.var(correction=0)
+        # The floor is relative, since any fixed one would pass off the values of small rewards as perfect.
+        unexplained = error / spread.maximum(1e-8 * error).clamp(min=torch.finfo(error.dtype).tiny)
         return {"value": value, "explained_variance": 1 - unexplained}

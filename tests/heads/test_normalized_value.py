@@ -62,3 +62,10 @@ def test_an_agent_that_would_not_measure_the_targets_is_refused():
     heads[:] = [cl.NormalizedVHeadParameters(), cl.PolicyHeadParameters()]
     with pytest.raises(cl.SettingError, match="Use VHeadParameters"):
         run(agent)
+
+
+@pytest.mark.parametrize("size", [1e-7, 1, 1e7])
+def test_the_explained_variance_does_not_depend_on_the_size_of_rewards(size):
+    agent, target = run(agent_with_head(), steps=0).agent, size * torch.linspace(-1, 1, 32)
+    close(agent.critic_metrics({"value": target / 2, "value_target": target})["explained_variance"], 0.75)
+    assert agent.critic_metrics({"value": target, "value_target": 0 * target})["explained_variance"].isfinite()
