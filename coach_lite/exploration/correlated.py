@@ -38,7 +38,7 @@ class CorrelatedSampling(Sampling):
     def __init__(self, params: CorrelatedSamplingParameters, context: ExplorationContext) -> None:
         super().__init__(params, context)
         self.correlation = Scheduled(params.correlation)
-        self.share = Scheduled(params.share_of_episodes)
+        self.share_of_episodes = Scheduled(params.share_of_episodes)
         self.widths = [width for width in (context.actions.dimensions, *context.actions.choices) if width]
         self.register_buffer("noise", torch.zeros(context.num_envs, sum(self.widths)))
         self.register_buffer("started", torch.zeros(context.num_envs, 1, dtype=torch.bool))
@@ -46,7 +46,7 @@ class CorrelatedSampling(Sampling):
 
     def explore(self, decision: ActionDistribution) -> Tensor:
         """The actions that the next noise picks."""
-        drawn = torch.rand_like(self.noise[:, :1]) < self.share()
+        drawn = torch.rand_like(self.noise[:, :1]) < self.share_of_episodes()
         self.is_correlated.copy_(torch.where(self.started, self.is_correlated, drawn))
         correlation = self.correlation() * (self.started & self.is_correlated)
         fresh = (1 - correlation.square()).sqrt() * torch.randn_like(self.noise)

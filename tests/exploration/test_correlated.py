@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from agents.policy_tasks import close
+from agents.policy_tasks import close, run, small
 
 import coach_lite as cl
 from coach_lite.functional.categorical import Categorical
@@ -51,3 +51,9 @@ def test_noise_that_is_kept_repeats_every_action_until_its_episode_ends():
     second = exploration.explore(decision)
     assert torch.equal(first[~ended], second[~ended])
     assert correlation(first[ended], second[ended]) == pytest.approx(0, abs=0.03)
+
+
+def test_the_share_is_logged_under_the_name_of_its_setting():
+    agent = small(cl.ClippedPPOAgentParameters, optimization_epochs=1)
+    agent.exploration = cl.CorrelatedSamplingParameters(share_of_episodes=cl.LinearSchedule(1, 0))
+    assert "schedule/share_of_episodes" in run(agent).metrics()
