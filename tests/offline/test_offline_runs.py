@@ -130,3 +130,9 @@ def test_settings_that_cannot_work_are_refused(path, value, message):
 def test_an_imitator_is_not_trained_on_itself():
     with pytest.raises(cl.InputError, match="BatchRLGraphManager"):
         trained(manager(cl.BCAgentParameters()))
+
+
+@pytest.mark.parametrize("level", ["MountainCarContinuous-v0", "CartPole-v1"])
+def test_a_presets_controller_on_another_task_asks_for_other_data(level, tmp_path):
+    with pytest.raises(cl.InputError, match=r"preset's own task.*CsvDataset"):
+        cl.train("iql", level, steps=1, out=tmp_path / "run", **QUICK)
