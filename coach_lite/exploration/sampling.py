@@ -1,6 +1,6 @@
 """Policies that draw from the head's own distribution, and evaluate with its mode."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor
 
@@ -11,7 +11,7 @@ from .base import Exploration, ExplorationContext, ExplorationParameters
 class Sampling(Exploration):
     """What an agent with a stochastic policy does when its `exploration` is None, on any action space."""
 
-    accepts = (ActionDistribution, SquashedGaussian)
+    accepts: ClassVar[tuple[type, ...]] = (ActionDistribution, SquashedGaussian)
     on_policy = True
     evaluates_mode = True
 
