@@ -27,7 +27,7 @@ class PPOHeadParameters(StochasticHeadParameters):
     initializer: Initializer = "normalized_columns"
     output_gain: Positive = 0.01
     std_floor: ScheduledFraction | None = 0.0
-    """After each rollout, a deviation below this share of the initial one is raised to it, so that exploration lasts.
+    """Learning cannot take a deviation below this share of the initial one, so that exploration lasts.
 
     None suits any action space. If all states share one deviation, its floor falls from 0.8 to 0.1 over the run.
     """
@@ -73,11 +73,13 @@ class PPOHead(StochasticHead):
 
     def begin_round(self, old: ActionDistribution) -> None:
         """Called before the epochs with the old distribution over the whole rollout."""
+        if self.scale and self.std_floor and not self.std_floor.always_zero:
+            self.scale.set_floor(self.std_floor())
 
     def end_round(self, new: ActionDistribution, old: ActionDistribution) -> dict[str, Tensor]:
         """Called after them with both distributions. Returns metrics."""
         if self.scale and self.std_floor and not self.std_floor.always_zero:
-            self.scale.raise_to(self.std_floor())
+            self.scale.raise_to_floor()
         return {}
 
 
@@ -124,6 +126,7 @@ class TrustRegionPPOHead(PPOHead):
 
     def begin_round(self, old: ActionDistribution) -> None:
         """Show the projection the old distribution."""
+        super().begin_round(old)
         self.projection.begin(old.parts[0])
 
     def end_round(self, new: ActionDistribution, old: ActionDistribution) -> dict[str, Tensor]:

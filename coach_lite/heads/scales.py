@@ -20,6 +20,7 @@ class Scale(nn.Module):
 
     entry: Tensor
     below: Tensor
+    lowest: Tensor
 
     def __init__(self, head: Head, form: type[Any], initial_std: float, state_dependent: bool) -> None:
         super().__init__()
@@ -34,6 +35,7 @@ class Scale(nn.Module):
         entry[rows, columns] = self.dimensions + torch.arange(len(rows))
         self.register_buffer("entry", entry, persistent=False)
         self.register_buffer("below", torch.stack([rows, columns]), persistent=False)
+        self.register_buffer("lowest", torch.full((1, self.dimensions), -math.inf), persistent=False)
         self.layers = head.layers(raw.shape[1], bias=raw[0]) if state_dependent else None
         self.raw = None if state_dependent else nn.Parameter(raw)
 
@@ -47,10 +49,16 @@ class Scale(nn.Module):
         return RootGaussian(mean, factor @ factor.mT) if self.form is RootGaussian else CholeskyGaussian(mean, factor)
 
     @torch.no_grad()
-    def raise_to(self, share: Tensor) -> None:
-        """Lift the entries of a state-independent diagonal that are below this share of the initial deviation."""
+    def set_floor(self, share: Tensor) -> None:
+        """Put the floor at this share of the initial deviation, or at the present one where that is lower."""
         assert self.raw is not None
-        self.raw[:, : self.dimensions].clamp_(min=(share * self.initial_std).log() / self.power)
+        self.lowest.copy_(self.raw[:, : self.dimensions].minimum((share * self.initial_std).log() / self.power))
+
+    @torch.no_grad()
+    def raise_to_floor(self) -> None:
+        """Lift the entries of a state-independent diagonal that have fallen below the floor."""
+        assert self.raw is not None
+        self.raw[:, : self.dimensions].clamp_(min=self.lowest)
 
     @torch.no_grad()
     def assign(self, gaussian: Gaussian) -> None:

@@ -190,3 +190,13 @@ def test_discrete_actions_take_none_for_the_spread_and_refuse_a_value(setting, v
     assert cl.PPOHeadParameters(**{setting: None}).build(context).scale is None
     with pytest.raises(cl.SettingError, match="has no effect"):
         cl.PPOHeadParameters(**{setting: value}).build(context)
+
+
+def test_the_floor_holds_a_deviation_that_starts_below_it_but_does_not_raise_it():
+    actions = cl.ActionSpace(low=-np.ones(2), high=np.ones(2))
+    head = cl.PPOHeadParameters(std_floor=0.5).build(cl.HeadContext(3, {}, actions))
+    head.scale.raw.data = tensor([[0.1, 1.0]]).log()
+    head.begin_round(old := head(torch.zeros(1, 3)))
+    head.scale.raw.data -= 3
+    head.end_round(old, old)
+    close(head(torch.zeros(1, 3)).parts[0].std, [[0.1, 0.5]], 1e-4)
