@@ -119,7 +119,8 @@ class MassTree(nn.Module):
             before = masses.cumsum(1) - masses
             place = torch.where((masses > 0) & (before <= rest[:, None]), places, 0).amax(1)
             rest = (rest - before.gather(1, place[:, None]).squeeze(1)).clamp(min=0)
-            index = index * _FAN_OUT + place
+            # A compiled step is tried on made-up masses, in the padding too, and a GPU does not survive a bad index.
+            index = (index * _FAN_OUT + place).clamp(max=level.size - 1)
         return index, levels[0].sums[index]
 
     def _levels(self) -> list["_Level"]:
@@ -132,6 +133,7 @@ class _Level(nn.Module):
 
     def __init__(self, size: int, leaves: bool = False) -> None:
         super().__init__()
+        self.size = size
         self.register_buffer("sums", torch.zeros(size + -size % _FAN_OUT))
         self.register_buffer("minima", None if leaves else torch.full_like(self.sums, torch.inf))
 

@@ -131,6 +131,10 @@ def first_round(name, device, compiled, kind="compiled_steps"):
     if isinstance(run.agent_params, cl.ClippedPPOAgentParameters | cl.TrustRegionPPOAgentParameters):
         # Within a hundred steps, MuJoCo's contacts turn an action's rounding error into another trajectory.
         run.agent_params.algorithm.num_consecutive_playing_steps = cl.EnvironmentSteps(256)
+    if isinstance(run.agent_params, cl.CrossQAgentParameters):
+        # Normalisation leaves some biases a gradient that is only rounding, which a tiny epsilon makes a full step.
+        for network in run.agent_params.network_wrappers.values():
+            network.optimizer_epsilon = 1e-5
     try:
         trainer = Trainer(run, device=device, threads=1)
     except cl.InputError as error:
@@ -169,7 +173,7 @@ AGENTS = [
 IN_CI = ("ppo_trl",)
 
 
-@pytest.mark.parametrize("name", slow_but_for(["rainbow", "nec", "dqn_hindsight"], AGENTS))
+@pytest.mark.parametrize("name", slow_but_for(["rainbow", "nec", "dqn_hindsight"], [*AGENTS, "mujoco_td7"]))
 def test_the_values_of_a_trial_keep_every_agents_indices_in_range(name, replays, monkeypatch):
     """On a GPU, an index out of range would end the process."""
     trials, trial = [], verification._trial
