@@ -83,6 +83,7 @@ def shortened(arguments):
     command, *rest = (part for word in arguments for part in (word.split("=", 1) if word.startswith("--") else [word]))
     if "--ray" in rest:  # tests/cluster has the only cluster that may be started
         del rest[rest.index("--ray") : rest.index("--ray") + 2]
+    rest = ["last" if re.fullmatch(r"step_\d+", word) else word for word in rest]  # a short run has no such checkpoint
     presets = list(takewhile(lambda word: not word.startswith("-"), rest))
     if command in ("run", "sweep", "tune") and presets:  # without a preset, it resumes a run that is already short
         rest += one_round(presets)

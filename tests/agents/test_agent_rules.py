@@ -236,5 +236,6 @@ def test_built_in_agents_pass_and_are_left_as_they_were(name):
     assert agent == before
 
 
+@pytest.mark.slow
 def test_a_recurrent_agent_passes():
     check_agent(cl.load_preset("ppo_lstm").agent_params, compiled=False)

@@ -18,6 +18,7 @@ from coach_lite.sweeps.launcher import Launcher
 from coach_lite.sweeps.run_transfer import FileChunk, FolderReceiver
 
 
+@pytest.mark.slow
 def test_a_task_trains_from_the_files_that_it_is_sent_and_sends_the_run_back(tmp_path, monkeypatch):
     pytest.importorskip("ray")
     from coach_lite.sweeps import ray_tasks

@@ -96,6 +96,7 @@ def test_towers_run_a_frozen_module_once_and_share_the_frozen_part_of_another():
     assert first[0].stem.weight is second[0].stem.weight and not torch.equal(first[2].weight, second[2].weight)
 
 
+@pytest.mark.slow
 def test_a_transformer_without_dropout_trains_under_ppo_and_one_with_it_is_named():
     start, end = (trained(run_with("ClippedPPO", embedding(TinyTransformer), "tokens", steps)) for steps in (0, 16))
     for before, after in zip(*(modules_of(run.agent, nn.Embedding) for run in (start, end)), strict=True):
@@ -133,6 +134,7 @@ def test_tied_weights_stay_tied(tmp_path):
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float64"])
+@pytest.mark.slow
 def test_a_module_trains_saves_and_resumes_in_its_own_dtype(dtype, tmp_path):
     settings = run_with("DQN", embedding(mlp, dtype=dtype), "vector")
 

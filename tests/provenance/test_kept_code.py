@@ -44,6 +44,7 @@ def test_the_kept_code_is_used_on_request_and_the_present_code_stays_in_place(ru
     assert edited.improve(tmp_path / "other", **LAUNCH)["evaluation_return"] == 5
 
 
+@pytest.mark.slow
 def test_the_working_copy_is_shared_and_lasts_while_its_code_is_used(run, tmp_path, monkeypatch):
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))

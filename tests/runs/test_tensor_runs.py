@@ -139,7 +139,7 @@ def test_a_change_to_the_tasks_code_stops_a_resume(tmp_path):
 @pytest.mark.parametrize("level", [Slider, Slider(0.2), partial(Slider, 0.2), "tensor_tasks:Slider"])
 def test_a_tensor_level_switches_a_presets_environment(level):
     env_params = cl.load_preset("ppo_trl").override(level=level).env_params
-    assert type(env_params) is cl.TensorEnvironment and env_params.num_envs == 16
+    assert type(env_params) is cl.TensorEnvironment and env_params.num_envs == 8
 
 
 def test_a_level_for_gymnasium_switches_it_back_and_no_setting_is_lost():

@@ -84,6 +84,7 @@ def test_presets_do_not_see_each_others_modules(tmp_path):
     assert [run.result["evaluation_return"] == 1 for run in runs] == [True, False]
 
 
+@pytest.mark.slow
 def test_failed_runs_are_named_and_do_not_stop_the_others(preset, tmp_path):
     with pytest.raises(cl.RunError, match=rf"(?s)2 of 3 runs.*payout=-1.*simulator broke.*payout=-2.*{KILLED}"):
         cl.sweep(preset, tmp_path / "out", 1, grid={PAYOUT: [-1, -2, 1]}, steps=32, **TINY)

@@ -21,6 +21,7 @@ def trials_in(folder):
     return optuna.load_study(study_name="coach_lite", storage=f"sqlite:///{folder}/study.db").trials
 
 
+@pytest.mark.slow
 def test_the_winner_is_a_preset_of_its_own_and_is_scored_on_fresh_seeds(preset, tmp_path):
     both = "agent_params.algorithm.discount,agent_params.algorithm.gae_lambda"
     search = {PAYOUT: "int(3, 90)", both: "uniform(0.5, 0.9)", LAYERS: [[cl.Dense(3)], [cl.Dense(2), cl.Dense(2)]]}
@@ -38,6 +39,7 @@ def test_the_winner_is_a_preset_of_its_own_and_is_scored_on_fresh_seeds(preset, 
     assert 0.5 <= algorithm["discount"] == algorithm["gae_lambda"] <= 0.9
 
 
+@pytest.mark.slow
 def test_an_interrupted_study_continues_its_trial_and_draws_new_ones(preset, tmp_path, monkeypatch):
     from coach_lite.sweeps.study import Study
 
@@ -76,6 +78,7 @@ def test_an_edit_stops_a_study_and_costs_no_trials(preset, tmp_path):
     assert [trial.state for trial in trials_in(tmp_path / "out")] == [optuna.trial.TrialState.RUNNING]
 
 
+@pytest.mark.slow
 def test_a_study_whose_trials_all_fail_says_why(preset, tmp_path):
     with pytest.raises(cl.RunError, match=r"every trial failed.*simulator broke"):
         cl.tune(preset, tmp_path / "out", {RATE: "0.1,0.2"}, trials=1, settings={PAYOUT: -1}, **TINY)

@@ -54,6 +54,7 @@ print("acts", cl.load_policy("run").act([0.0] * 4) in (0, 1))
 """
 
 
+@pytest.mark.slow
 def test_without_torchs_private_modules_a_run_ends_and_its_policy_acts(tmp_path):
     variables = os.environ | {"PYTHONPATH": str(PACKAGE.parent)}
     done = subprocess.run([sys.executable, "-c", SCRIPT], cwd=tmp_path, env=variables, capture_output=True, text=True)
