@@ -151,6 +151,7 @@ from .data.base import (
 from .data.csv_reader import CsvDataset as CsvDataset
 from .data.minari_reader import MinariDataset as MinariDataset
 from .data.scripted import ScriptedDataset as ScriptedDataset
+from .data.table_reader import TableDataset as TableDataset
 from .deployment.export import export_onnx as export_onnx
 from .deployment.saved_policy import TrainedPolicy as TrainedPolicy, load_policy as load_policy
 from .deployment.scores import evaluate as evaluate

@@ -11,6 +11,10 @@ from .evaluate import RunDirectory, TrustedPreset, Which
 from .options import Level
 
 Epsilon = Annotated[float, typer.Option(metavar="P", help="The policy's chance of a uniformly random action.")]
+Data = Annotated[
+    Path,
+    typer.Argument(metavar="DATA", help="A CSV or Parquet file, or a Parquet or Minari folder.", show_default=False),
+]
 
 
 def record(
@@ -33,7 +37,7 @@ def record(
 
 def estimate(
     directory: RunDirectory,
-    data: Annotated[Path, typer.Argument(metavar="DATA", help="A CSV file or a Minari folder.", show_default=False)],
+    data: Data,
     epsilon: Epsilon = 0.0,
     discount: Annotated[float | None, typer.Option(metavar="G", help="By default, the agent's.")] = None,
     checkpoint: Which = "last",
@@ -41,8 +45,10 @@ def estimate(
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Judge a trained policy on held-out logged episodes, with no environment."""
+    from ..data.any_dataset import as_dataset
     from ..off_policy_evaluation.estimates import as_text
     from ..offline import logged_data
 
-    result = logged_data.estimate(directory, data, epsilon, discount=discount, checkpoint=checkpoint, preset=preset)
+    dataset = as_dataset(data)
+    result = logged_data.estimate(directory, dataset, epsilon, discount=discount, checkpoint=checkpoint, preset=preset)
     print(json.dumps(result) if as_json else "\n".join([*result["notes"], as_text(result)]))

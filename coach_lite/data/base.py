@@ -1,14 +1,19 @@
 """What a data set is told before it is read, and how to declare the spaces of one that has no environment."""
 
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Protocol
 
 import gymnasium
 import numpy as np
+from pydantic import BeforeValidator
 
 from ..environments.base import EnvironmentParameters
 from ..filters.base import PerDimension
 from ..parameters import Count, Parameters
 from ..spaces import ACTION, Leaf, Spaces, flatten_space
+
+PathText = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
 
 
 class DiscreteActionSpace(Parameters):
@@ -45,7 +50,7 @@ class BoxActionSpace(Parameters):
 
 
 class SpacesDefinition(Parameters):
-    """What a CSV file cannot say about its task. The names and sizes of the states come from its columns."""
+    """What a table cannot say about its task. The names and sizes of the states come from its columns."""
 
     elsewhere = dict.fromkeys(("state", "goal", "reward"), "It comes from the data's columns. Leave it out.")
 
@@ -67,3 +72,13 @@ class Dataset(Parameters):
     """A source of logged episodes. Its component is a function from these settings and a `DataContext` to them."""
 
     positional = True
+
+
+class TableSettings(Protocol):
+    """What the data sets that are tables have in common."""
+
+    is_episodic: bool
+    max_episode_steps: int | None
+    columns: dict[str, str | None]
+
+    def refuse_changed(self, *fields: str, because: str) -> None: ...

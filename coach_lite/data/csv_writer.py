@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import import_extra
-from . import csv_layout as layout
+from . import layout
 from .logged import LoggedData, action_offsets
 
 

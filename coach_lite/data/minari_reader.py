@@ -12,10 +12,9 @@ from ..environments.capabilities import read_spaces
 from ..environments.codec import encode_mask, encode_observation
 from ..environments.precision import LARGE
 from ..errors import InputError, import_extra
-from ..spaces import MASK, Spaces
-from .base import DataContext, Dataset
-from .csv_reader import PathText
-from .logged import LoggedData, action_offsets
+from ..spaces import MASK, Spaces, covers
+from .base import DataContext, Dataset, PathText
+from .logged import LoggedData, action_offsets, joined
 from .rounding import check_rounding
 
 
@@ -26,29 +25,36 @@ class MinariDataset(Dataset):
 
     dataset_id: PathText
     """The id of a local data set, or its folder."""
+    ignored_observations: list[str] = []
+    """Keys of the observation to leave out, such as a mission in words."""
 
 
 def read_minari(params: MinariDataset, context: DataContext) -> LoggedData:
     if context.definition:
         raise context.definition.error("", "a Minari data set describes its own spaces. Leave this out.")
+    ignored = params.ignored_observations
+    for key in context.spaces.observations if context.spaces else ():
+        if any(covers(name, key) for name in ignored):
+            fix = "Leave it out of the environment instead, with that one's ignored_observations."
+            raise params.error("ignored_observations", f"the task has the observation {key!r}. {fix}")
     minari = import_extra("minari", "minari")
     root = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
     places = [Path(params.dataset_id).expanduser() / "data", root / params.dataset_id / "data"]
     if (folder := next((place for place in places if place.is_dir()), None)) is None:
         raise params.error("dataset_id", f"is neither a data set's folder nor in {root}. Run `minari download` first.")
-    try:
-        return _read(minari.MinariDataset(folder), context.spaces)  # `load_dataset` would download a damaged one
+    try:  # `load_dataset` would download a damaged one
+        return _read(minari.MinariDataset(folder), context.spaces, ignored)
     except (ValueError, LookupError, OSError, ImportError) as error:
         raise InputError(f"cannot use the Minari data set {params.dataset_id}: {error}") from error
 
 
-def _read(source: Any, wanted: Spaces | None) -> LoggedData:
+def _read(source: Any, wanted: Spaces | None, ignored: list[str]) -> LoggedData:
     parts: list[LoggedData] = []
     for episode in source.iterate_episodes():
         if not len(episode.rewards):
             continue
         try:
-            spaces = wanted or _own_spaces(source, episode)
+            spaces = wanted or _own_spaces(source, episode, ignored)
             if parts and spaces.masked != parts[0].spaces.masked:
                 raise InputError(f"the {MASK!r} is in some episodes only. Record it in all or in none.")
             parts.append(_episode(parts[0].spaces if parts else spaces, episode))
@@ -56,7 +62,7 @@ def _read(source: Any, wanted: Spaces | None) -> LoggedData:
             raise InputError(f"in episode {episode.id}, {error}") from None
     if not parts:
         raise InputError("it has no steps.")
-    data, notes = _joined(parts), []
+    data, notes = joined(parts), []
     _check_rounding(source, data)
     images = any(leaf.dtype == np.uint8 and len(leaf.shape) > 1 for leaf in data.spaces.observations.values())
     if images and source.storage.metadata.get("jpeg_encoding", True):
@@ -66,8 +72,8 @@ def _read(source: Any, wanted: Spaces | None) -> LoggedData:
     return replace(data, notes=tuple(notes))
 
 
-def _own_spaces(source: Any, episode: Any) -> Spaces:
-    return read_spaces(source.observation_space, source.action_space, (), episode.infos or {}, False, True)[0]
+def _own_spaces(source: Any, episode: Any, ignored: list[str]) -> Spaces:
+    return read_spaces(source.observation_space, source.action_space, ignored, episode.infos or {}, False, True)[0]
 
 
 def _episode(spaces: Spaces, episode: Any) -> LoggedData:
@@ -120,17 +126,6 @@ def _masks(spaces: Spaces, episode: Any, action: np.ndarray, ends: np.ndarray) -
             " environment with use_action_masks=False."
         )
     return masks
-
-
-def _joined(parts: list[LoggedData]) -> LoggedData:
-    def join(field: str) -> Any:
-        values = [getattr(part, field) for part in parts]
-        if isinstance(values[0], dict):
-            return {key: np.concatenate([value[key] for value in values]) for key in values[0]}
-        return np.concatenate(values)
-
-    fields = "observation", "action", "reward", "lengths", "terminated", "final_observation", "has_final"
-    return LoggedData(parts[0].spaces, **{field: join(field) for field in fields})
 
 
 def _check_rounding(source: Any, data: LoggedData) -> None:

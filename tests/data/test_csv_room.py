@@ -3,7 +3,7 @@
 import pytest
 
 import coach_lite as cl
-from coach_lite.data import csv_room, csv_table
+from coach_lite.data import csv_table, room, table
 from coach_lite.data.base import DataContext
 from coach_lite.off_policy_evaluation import models
 from coach_lite.off_policy_evaluation.estimates import OffPolicyEvaluation
@@ -20,15 +20,15 @@ def read(tmp_path):
 
 
 def test_the_rows_are_weighed_against_the_free_memory(read, monkeypatch):
-    monkeypatch.setattr(csv_room, "free_memory", lambda: Room(10**7, "in this Slurm job"))
+    monkeypatch.setattr(room, "free_memory", lambda: Room(10**7, "in this Slurm job"))
     assert len(read()) == 10_000
-    monkeypatch.setattr(csv_room, "free_memory", lambda: Room(10**5, "in this Slurm job"))
+    monkeypatch.setattr(room, "free_memory", lambda: Room(10**5, "in this Slurm job"))
     with pytest.raises(cl.InputError, match=r"log.csv: reading its 10,000 rows needs .* in this Slurm job. Keep fewer"):
         read()
 
 
 def test_a_tight_ulimit_is_refused_before_polars_starts(read, monkeypatch):
-    monkeypatch.setattr(csv_room, "address_limits", lambda: [Room(5 * 10**8, "under `ulimit -v`")])
+    monkeypatch.setattr(room, "address_limits", lambda: [Room(5 * 10**8, "under `ulimit -v`")])
     monkeypatch.setattr(csv_table, "import_extra", None)
     with pytest.raises(cl.InputError, match=r"0.5 GB are free under `ulimit -v`. Raise that limit"):
         read()
@@ -38,7 +38,7 @@ def test_running_out_of_memory_all_the_same_is_a_refusal(read, monkeypatch):
     def exhaust(*arguments):
         raise MemoryError
 
-    monkeypatch.setattr(csv_table.Table, "numbers", exhaust)
+    monkeypatch.setattr(table.Table, "numbers", exhaust)
     with pytest.raises(cl.InputError, match="does not fit into memory"):
         read()
 

@@ -27,7 +27,15 @@ def load(tmp_path):
 
 @pytest.mark.parametrize(
     "ids",
-    [("Иван", "Олег"), ("007", "7"), ("1.1", "1.10"), (10**20 + 1, 10**20 + 2), ("a", "A"), ("NA", "null")],
+    [
+        ("Иван", "Олег"),
+        ("007", "7"),
+        ("1.1", "1.10"),
+        (10**20 + 1, 10**20 + 2),
+        ("a", "A"),
+        ("NA", "null"),
+        (99999, "1e+05"),
+    ],
     ids=str,
 )
 @pytest.mark.parametrize("steps", [{}, {"transition_number": [0, 1, 0, 1]}])
@@ -126,6 +134,19 @@ def test_minari_masks_are_used_without_an_environment(stored, place, tmp_path):
     offline(cl.DQNAgentParameters(), dataset, updates=2).improve(tmp_path / "run", eager=True, quiet=True, threads=1)
     policy, state = cl.load_policy(tmp_path / "run"), STATES[0] if place == "infos" else {"x": STATES[0]}
     assert [policy.act(state, mask) for mask in np.eye(3, dtype=bool)] == [0, 1, 2]
+
+
+def test_a_minari_key_can_be_left_out_as_the_refusal_says(stored):
+    space = gymnasium.spaces.Dict(x=BOX, mission=gymnasium.spaces.Text(9))
+    dataset = stored({"observations": {"x": STATES, "mission": ["go"] * 5}}, space=space)
+    with pytest.raises(cl.InputError, match=r"ignored_observations=\['mission'\]"):
+        dataset.build(DataContext())
+    dataset.ignored_observations = ["mission"]
+    data = dataset.build(DataContext())
+    assert {key: array.tolist() for key, array in data.observation.items()} == {"x": STATES[:4].tolist()}
+    dataset.ignored_observations = ["x"]
+    with pytest.raises(cl.InputError, match="the task has the observation 'x'"):
+        dataset.build(DataContext(data.spaces))
 
 
 def test_an_end_within_a_minari_episode_is_honoured(stored):

@@ -6,7 +6,7 @@ import pytest
 from offline.offline_cases import random_data, read
 
 import coach_lite as cl
-from coach_lite.data import csv_table
+from coach_lite.data import room
 from coach_lite.data.base import DataContext
 from coach_lite.data.csv_writer import write_csv
 
@@ -51,6 +51,8 @@ SAVED = {
     "index": with_column("", *range(5)),
     "empty rows": CLEAN.replace("\nb,4", "\n\n,,,,,\nb,4") + "\n\n",
     "title": 'Log of 3" valves,,,,,\n\n' + CLEAN,
+    "a title that names columns": "Action and reward of each episode\nreward,total\n" + CLEAN,
+    "other names": CLEAN.replace("state_feature", "obs").replace("action,reward", "actions,rewards"),
     "order": "\n".join(",".join(np.array(line.split(",", 5))[[4, 2, 5, 0, 3, 1]]) for line in LINES),
     "numpy lists": CLEAN.replace("[0.75, 0.25]", "[np.float64(0.75), np.float64(0.25)]").replace("[1, 0]", "[1. 0.]"),
     "shuffled": "\n".join(np.array(with_column("transition_number", 0, 1, 0, 1, 2).split("\n"))[[0, 2, 5, 3, 1, 4]]),
@@ -63,6 +65,35 @@ def test_saved_forms_read_alike(load, form):
     assert data.observation["observation"].tolist() == [[0.5, 1.25], [-2, 3], [4, 0.5], [6, 7], [8, 9]]
     assert data.action.ravel().tolist() == [0, 1, 1, 0, 0] and data.reward.tolist() == [1.5, 0, -1, 2, 3]
     assert data.lengths.tolist() == [2, 3] and data.probability.tolist() == [0.75, 0.5, 0.9, 1, 0.2]
+
+
+@pytest.mark.parametrize("style", [{}, {"fmt": "%.8f", "delimiter": ","}, {"fmt": "%e", "delimiter": ";"}])
+def test_what_numpy_saves_is_read(style, tmp_path):
+    header = style.get("delimiter", " ").join(["episode_id", "state_feature", "action", "reward", "terminated"])
+    np.savetxt(tmp_path / "log.txt", [[9, 0.5, 0, 1, 0], [9, 1.5, 1, 2, 1], [10, 2, 0, 4, 0]], header=header, **style)
+    data = read(tmp_path / "log.txt")
+    assert data.returns.tolist() == [3, 4] and data.terminated.tolist() == [True, False]
+
+
+@pytest.mark.parametrize("notes", [('12" pipe', "ok", "ok"), ('12" pipe', "ok", '3"'), ('"12"" pipe"', "ok", '"a,b"')])
+def test_an_inch_mark_hides_no_row(load, notes):
+    rows = [f"0,{step},0,{note},1" for step, note in enumerate(notes)]
+    assert len(load("\n".join(["episode_id,state_feature,action,note,reward", *rows]))) == 3
+
+
+def test_a_number_can_be_part_of_a_name(load):
+    data = load("episode_id,state_feature_pm_10,state_feature_pm_25,action,reward\n0,1,2,0,0")
+    assert {key: array.tolist() for key, array in data.observation.items()} == {"pm_10": [1], "pm_25": [2]}
+
+
+def test_columns_are_renamed_and_left_out(load):
+    text = with_column("terminatd", *"abcde").replace("state_feature_", "x").replace("reward", "Net Gain")
+    columns = {"x": "state_feature", "Net Gain": "reward"}
+    with pytest.raises(cl.InputError, match=r"columns=\{'terminatd': None\}"):
+        load(text, columns=columns)
+    assert load(text, columns=columns | {"terminatd": None}).fingerprint() == load(CLEAN).fingerprint()
+    with pytest.raises(cl.InputError, match=r"`columns` names 'Net Gian'.*Did you mean 'Net Gain'"):
+        load(text, columns={"Net Gian": "reward"})
 
 
 def test_features_are_in_numeric_order(load):
@@ -94,6 +125,9 @@ FAULTS = [
     (with_column("transition_number", 0, 1, 0, 1, 3), "row 6, column 'transition_number'"),
     (CLEAN.replace("reward", "gain"), "no column 'reward'"),
     (LINES[0] + "\n0,1,2,1,0,", "row 2, column 'all_action_probabilities': the value is missing"),
+    (CLEAN.replace("6,7,0", "6,7,left"), "'left' is not a finite number. If it is a category"),
+    (CLEAN.replace("6,7,0", "[6 1],7,0"), "a column of its own"),
+    (with_column("terminated", 0, 2, 0, 0, 1), "row 3, column 'terminated': '2' is not true or false"),
     (LINES[0], "no rows"),
     ("", "header"),
 ]
@@ -106,7 +140,7 @@ def test_faults_are_named(load, text, message):
 
 
 def test_the_limit_is_stated(load, monkeypatch):
-    monkeypatch.setattr(csv_table, "MOST_ROWS", 4)
+    monkeypatch.setattr(room, "MOST_ROWS", 4)
     with pytest.raises(cl.InputError, match="limit of 4 rows"):
         load(CLEAN)
 

@@ -1,4 +1,4 @@
-"""The names of a CSV file's columns, and the spaces that they imply."""
+"""The names of a table's columns, and the spaces that they imply."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -12,6 +12,11 @@ from .base import SpacesDefinition
 EPISODE, STEP, REWARD, TERMINATED, TRUNCATED = "episode_id", "transition_number", "reward", "terminated", "truncated"
 PROBABILITY, ALL_PROBABILITIES = "action_probability", "all_action_probabilities"
 STATE, NEXT = "state_feature", "next_"
+DONE = "done"
+"""A flag for an end of either kind."""
+KINDS = {EPISODE: "text", STEP: "Float64", REWARD: "Float32", PROBABILITY: "Float64", ALL_PROBABILITIES: "list"}
+KINDS |= dict.fromkeys((TERMINATED, TRUNCATED, DONE), "flag")
+"""How each column with a fixed name is read."""
 
 Groups = dict[str, list[str]]
 """For each observation key, its columns in order."""
@@ -19,6 +24,15 @@ Groups = dict[str, list[str]]
 
 def normalised(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().lower())
+
+
+def is_vector(name: str) -> bool:
+    """Whether the column belongs to a state, an action or a mask, which may have many entries."""
+    return bool(re.fullmatch(rf"({NEXT})?({STATE}.*|{MASK}_?\d*)|{ACTION}_?\d*", name))
+
+
+def is_read(name: str) -> bool:
+    return name in KINDS or is_vector(name)
 
 
 def numbered(prefix: str, count: int) -> list[str]:
@@ -38,7 +52,8 @@ def in_order(found: Iterable[tuple[str, str]]) -> list[str]:
     for expected, (number, name) in enumerate(pairs, min(pairs[0][0], 1) if pairs else 0):
         if number != expected:
             problem = f"number {expected} is missing before" if number > expected else "another has the number of"
-            raise InputError(f"among the columns, {problem} {name!r}. Number them from 0 or 1, without gaps.")
+            fix = "Number them from 0 or 1, without gaps, or give them names that do not end in _ and a number."
+            raise InputError(f"among the columns, {problem} {name!r}. {fix}")
     return [name for _, name in pairs]
 
 
@@ -57,6 +72,10 @@ def state_groups(names: Collection[str], spaces: Spaces | None, prefix: str = ""
             if match[1] in known or not number.isdecimal():
                 key, number = match[1], ""
             found.setdefault(known.get(key, key or OBSERVATION), []).append((number, name))
+    for key in found.keys() - {OBSERVATION, *known.values()}:
+        if all(int(number) > 1 for number, _ in found[key] if number):  # as in pm_10, where it is part of the name
+            for number, name in found.pop(key):
+                found.setdefault(f"{key}_{number}" if number else key, []).append(("", name))
     groups = {key: in_order(found[key]) for key in sorted(found)}
     mask = matching(names, prefix + MASK)
     return groups | ({MASK: mask} if mask and (spaces is None or spaces.masked) else {})
@@ -68,9 +87,9 @@ def check_fit(groups: Groups, actions: list[str], spaces: Spaces) -> None:
     if {key: len(columns) for key, columns in groups.items()} != wanted:
         needed = ", ".join(_span(state_names(key, size)) for key, size in wanted.items())
         found = ", ".join(map(_span, groups.values()))
-        raise InputError(f"the task needs the columns {needed}, but the file has {found}. Rename, add or remove some.")
+        raise InputError(f"the task needs the columns {needed}, but the data has {found}. Rename, add or remove some.")
     if len(actions) != spaces.actions.width:
-        raise InputError(f"the actions are {spaces.actions}, but the file has {_span(actions)}. Give a column to each.")
+        raise InputError(f"the actions are {spaces.actions}, but the data has {_span(actions)}. Give a column to each.")
 
 
 def implied_spaces(groups: Groups, action_leaves: dict[str, Leaf], definition: SpacesDefinition) -> Spaces:
