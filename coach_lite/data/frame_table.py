@@ -88,7 +88,9 @@ class FrameTable(Table):
 
     def _load(self, kinds: Kinds) -> None:
         check_limits(size=size_of(self._rows, kinds.values()), subject="as numbers, it")
-        check_room_to_read(self._rows, kinds.values(), self.pl.thread_pool_size())
+        # Decoding a list takes up to as much memory again as its entries do.
+        entries = [kinds[name] for column in self._columns if column.shape for name in column.names if name in kinds]
+        check_room_to_read(self._rows, [*kinds.values(), *entries], self.pl.thread_pool_size())
         self.frame = self._read(kinds)
         filled = np.zeros(self._rows, bool)
         for name, kind in kinds.items():

@@ -74,7 +74,7 @@ class Table(ABC):
         """Raise for the first row that `wrong` marks, if there is one."""
         if wrong.any():
             text, place = self._text_at(wrong, name), self._place(self.frame[ROW][int(wrong.argmax())])
-            said = f"{text!r:.80} {problem}. {fix}" if text else "the value is missing. Fill it in."
+            said = f"{text!r:.80} {problem}. {fix}" if text else "the value is missing. Fill it in, or remove the row if it is no step."
             others = f" {wrong.sum() - 1:,} more rows have a fault of this kind." * int(wrong.sum() > 1)
             raise InputError(f"{place}, column {self.own_name(name)!r}: {said}{others}")
 
@@ -118,8 +118,8 @@ def from_text(cell: Any, kind: str, decimal_comma: bool = False) -> Any:
 
 
 def _fix_for_number(text: str) -> str:
-    if text.startswith(("[", "(")):
+    if text.startswith(("[", "array(", "tensor(")):
         return "Give each entry a column of its own, or keep the lists as lists, in Parquet or a DataFrame."
-    if text[:1].isalpha() and text.lower() not in ("nan", "inf", "na", "none", "null"):
+    if text.isidentifier() and text.lower() not in ("nan", "inf", "na", "none", "null"):
         return "If it is a category, number the categories from 0."
     return "Correct it."
