@@ -65,7 +65,8 @@ class FrameTable(Table):
 
     def _with_shape(self, name: str, cells: Any, dtype: Any) -> _Column:
         """The first list that is filled in gives the shape."""
-        pl, shape = self.pl, ()
+        pl = self.pl
+        shape: tuple[int, ...] = ()
         if dtype == pl.List:
             cells = pl.when(cells.list.len() > 0).then(cells)
         if dtype in (pl.List, pl.Array):
