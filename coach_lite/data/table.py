@@ -74,7 +74,8 @@ class Table(ABC):
         """Raise for the first row that `wrong` marks, if there is one."""
         if wrong.any():
             text, place = self._text_at(wrong, name), self._place(self.frame[ROW][int(wrong.argmax())])
-            said = f"{text!r:.80} {problem}. {fix}" if text else "the value is missing. Fill it in, or remove the row if it is no step."
+            missing = "the value is missing. Fill it in, or remove the row if it is no step."
+            said = f"{text!r:.80} {problem}. {fix}" if text else missing
             others = f" {wrong.sum() - 1:,} more rows have a fault of this kind." * int(wrong.sum() > 1)
             raise InputError(f"{place}, column {self.own_name(name)!r}: {said}{others}")
 
