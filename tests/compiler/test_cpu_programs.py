@@ -49,6 +49,23 @@ def test_the_rewritten_forms_of_narrow_tables():
     torch.testing.assert_close(found, list(results()), equal_nan=True)
 
 
+def test_layer_normalisation_and_its_gradients():
+    forms = [(torch.randn(9, 70) + 100, (70,)), (torch.randn(3, 20, 4, 5).permute(0, 2, 3, 1), (5, 20))]
+    leaves = [[rows, torch.randn(shape), torch.randn(shape)] for rows, shape in forms]
+
+    def results(dtype):
+        found = []
+        for tensors, (_, shape) in zip(leaves, forms, strict=True):
+            rows, weight, bias = inputs = [tensor.to(dtype).detach().requires_grad_() for tensor in tensors]
+            output = torch.nn.functional.layer_norm(rows, shape, weight, bias, eps=0.1).view(-1)
+            found += [output.detach(), *torch.autograd.grad(output.sin().sum(), inputs)]
+        return found
+
+    found = [torch.zeros_like(result) for result in results(torch.float32)]
+    compiled_step(lambda: [target.copy_(new) for target, new in zip(found, results(torch.float32), strict=True)])()
+    torch.testing.assert_close(found, results(torch.float64), rtol=1e-3, atol=1e-3, check_dtype=False)
+
+
 def test_a_draw_from_a_narrow_table_is_the_eager_one():
     rows, weights, picks = torch.randn(140, 9), torch.randn(9, 3), torch.zeros(140, 1, dtype=torch.long)
 

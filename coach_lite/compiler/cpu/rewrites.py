@@ -49,6 +49,17 @@ def _scatter_add(table: Tensor, dim: int, index: Tensor, values: Tensor) -> Any:
     return table + torch.where(places == index, values, 0)
 
 
+def _layer_norm(rows: Tensor, shape: list[int], weight: Tensor | None, bias: Tensor | None, epsilon: float) -> Any:
+    """Inductor would take the root of a row's variance again for each vector of the row, and again in the gradient."""
+    if rows.dtype != torch.float32 or weight is None or bias is None or not rows.numel():
+        return NotImplemented
+    axes = list(range(-len(shape), 0))
+    mean = stored(rows.mean(axes, keepdim=True))
+    centred = rows - mean
+    scale = stored((centred.square().mean(axes, keepdim=True) + epsilon).rsqrt())
+    return (centred * scale * weight + bias).contiguous(), mean, scale
+
+
 REWRITES: dict[Any, Any] = {
     aten.mm.default: product,
     aten.addmm.default: affine,
@@ -56,4 +67,5 @@ REWRITES: dict[Any, Any] = {
     aten.scatter_add.default: _scatter_add,
     aten.index.Tensor: _gather,
     aten.clone.default: _interleave,
+    aten.native_layer_norm.default: _layer_norm,
 }

@@ -75,6 +75,8 @@ def _store_narrow_tables(module: GraphModule) -> None:
     narrow = {(rows, columns) for rows, columns in outputs if rows >= _LEAST_ROWS and 1 < columns <= _NARROW}
     for node in [node for node in module.graph.nodes if _shape(node) in narrow]:
         operator: Any = node.target
+        if node.meta["val"].dtype == torch.bool:
+            continue  # Inductor transposes flags one at a time
         if not node.all_input_nodes or getattr(operator, "is_view", True) or is_mutable(operator):
             continue
         if not (_is_pointwise(node) and len(node.users) == 1 and _is_pointwise(*node.users)):
