@@ -1,10 +1,12 @@
 """The settings of a run that follow a schedule: finding them, moving them along, and naming them in the metrics."""
 
+import math
+
 from torch import nn
 
 from ..acting.policy import Policy
 from ..metrics import Row
-from ..schedules import Scheduled
+from ..schedules import LinearSchedule, Schedule, Scheduled
 from .learner import Learner
 
 
@@ -27,10 +29,9 @@ class Schedules:
         for part in self.by_path.values():
             part.schedule.value(1, self.total)  # refuses a schedule that needs a length which the run lacks
 
-    @property
-    def move_on_every_step(self) -> bool:
-        """Whether any setting of exploration or the filters follows a schedule."""
-        return bool(self._acting)
+    def acting_moves_after(self, step: int) -> bool:
+        """Whether any setting of exploration or the filters may change after this step."""
+        return not all(_has_ended(part.schedule, step) for part in self._acting)
 
     def seek_acting(self, step: int) -> None:
         """Give the settings of exploration and the filters their values at this step."""
@@ -53,6 +54,11 @@ class Schedules:
             network, index = owners[owners.index("heads") - 1], int(owners[owners.index("heads") + 1])
             return f"schedule/{self.agent.networks[network].branches[index].name}/{setting}"
         return f"schedule/{owners[-1]}/{setting}" if "networks" in owners else f"schedule/{setting}"
+
+
+def _has_ended(schedule: Schedule, step: int) -> bool:
+    """Only a plain line is known to stay put, since a subclass can have any value."""
+    return type(schedule) is LinearSchedule and step >= (schedule.decay_steps or math.inf)
 
 
 def _moving(*modules: nn.Module) -> dict[str, Scheduled]:

@@ -241,7 +241,7 @@ class Trainer:
 
     def _collect_on_device(self, collector: DeviceCollector, passes: int) -> None:
         counters = self.counters
-        if passes > 1 and not counters.heating_up and (schedules := self.schedules).move_on_every_step:
+        if passes > 1 and not counters.heating_up and (schedules := self.schedules).acting_moves_after(counters.steps):
             for _ in range(passes - 1):
                 counters.steps += collector.collect(False, 1)
                 schedules.seek_acting(counters.steps)

@@ -82,7 +82,7 @@ def varied_runs():
     by_episodes.schedule_params.improve_steps = cl.EnvironmentEpisodes(30)
     yield by_episodes
     moving = off_policy(num_consecutive_playing_steps=cl.EnvironmentSteps(32))
-    moving.exploration.epsilon_schedule = cl.LinearSchedule(1, 0)
+    moving.exploration.epsilon_schedule = cl.LinearSchedule(1, 0, decay_steps=50)  # and then stays put
     yield tensor_run(Countdown, moving, heatup=16)
 
 
