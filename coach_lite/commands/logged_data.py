@@ -45,10 +45,8 @@ def estimate(
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Judge a trained policy on held-out logged episodes, with no environment."""
-    from ..data.any_dataset import as_dataset
     from ..off_policy_evaluation.estimates import as_text
     from ..offline import logged_data
 
-    dataset = as_dataset(data)
-    result = logged_data.estimate(directory, dataset, epsilon, discount=discount, checkpoint=checkpoint, preset=preset)
+    result = logged_data.estimate(directory, data, epsilon, discount=discount, checkpoint=checkpoint, preset=preset)
     print(json.dumps(result) if as_json else "\n".join([*result["notes"], as_text(result)]))

@@ -51,7 +51,7 @@ class BatchRLGraphManager(BasicRLGraphManager):
     )
     """How long, and when it is evaluated, both in TrainingSteps."""
     spaces_definition: SpacesDefinition | None = None
-    """What a CSV file cannot say about its task, for a run with no environment."""
+    """What a table cannot say about its task, for a run with no environment."""
     train_to_eval_ratio: Annotated[float, Field(gt=0, le=1)] = TRAINING_SHARE
     """The share of episodes to learn from. The rest give estimates, so with continuous actions none is held out."""
     estimation_epsilon: Fraction = 0.0

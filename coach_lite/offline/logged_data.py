@@ -7,10 +7,9 @@ from typing import Any
 import torch
 
 from ..acting.chosen_actions import acting, choices_in
-from ..data.base import DataContext, Dataset
-from ..data.csv_reader import CsvDataset
+from ..data.any_dataset import as_dataset
+from ..data.base import DataContext
 from ..data.csv_writer import write_csv
-from ..data.minari_reader import MinariDataset
 from ..data.recorder import record_steps
 from ..deployment.saved_runs import Preset, SavedRun
 from ..environments.fit import check_same_spaces
@@ -61,7 +60,7 @@ def record(
 
 def estimate(
     run: str | Path,
-    data: Dataset | str | Path,
+    data: Any,
     epsilon: float = 0.0,
     *,
     discount: float | None = None,
@@ -70,16 +69,15 @@ def estimate(
 ) -> Estimates:
     """Off-policy estimates of a run's policy, on the episodes of `data` that a run with its ratio would hold out.
 
-    `data` is a data set, a CSV file or a Minari folder. `discount` defaults to the agent's.
+    `data` is a data set, a DataFrame, a CSV or Parquet file, or a Parquet or Minari folder. `discount` defaults to
+    the agent's.
     """
     saved = SavedRun(run, checkpoint, preset)
     policy, ratio = saved.policy(), getattr(saved.params, "train_to_eval_ratio", 1)
     discount = policy.agent.discount.schedule.value(0) if discount is None else discount
     if not (0 <= epsilon <= 1 and 0 <= discount <= 1):
         raise InputError(f"epsilon and the discount must lie from 0 to 1, but are {epsilon} and {discount}.")
-    if not isinstance(data, Dataset):
-        data = MinariDataset(dataset_id=str(data)) if Path(data).is_dir() else CsvDataset(filepath=str(data))
-    logged = data.build(DataContext(policy.spaces))
+    logged = as_dataset(data).build(DataContext(policy.spaces))
     notes = list(logged.notes)
     if getattr(saved.params, "train_to_eval_ratio", 0) == 1:
         notes.append("This run held nothing out. If it learned from this data, these figures are too hopeful.")

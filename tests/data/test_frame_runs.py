@@ -48,8 +48,9 @@ def test_a_run_opens_without_its_frame_and_resumes_only_with_the_same(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_estimate_command_takes_parquet(tmp_path):
+def test_estimates_take_frames_and_parquet(tmp_path):
     result = cloning(log()).improve(tmp_path / "run", **QUICK)
+    assert cl.estimate(tmp_path / "run", log())["estimates"] == result["off_policy_evaluation"]["estimates"]
     (tmp_path / "parts").mkdir()
     log().to_parquet(tmp_path / "parts/log.parquet")
     for data in ("parts", "parts/log.parquet"):
