@@ -1,6 +1,7 @@
 """`report`: read runs, compare them and write the files."""
 
 from collections.abc import Iterable
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING
 from ..errors import InputError, import_extra, suggest
 
 if TYPE_CHECKING:
+    from .comparison import Comparison
     from .table import Table
 
 GENERATOR = "coach_lite report"
@@ -21,61 +23,78 @@ def report(
     baseline: str | None = None,
     figures: Location | None = None,
     figure_metrics: Iterable[str] = (),
+    smoothing: int = 0,
+    watch: bool = False,
+    port: int | None = None,
 ) -> "Table":
     """Compare the runs in or below `directories`. Print the table of final scores, and return it.
 
     The page goes to `out`, and the table to a CSV file beside it. `baseline` is the method that the others are
-    compared with, by default the first found. `figures` is a folder for PDF figures of the scores and of
-    `figure_metrics`, by default the returns.
+    compared with, by default the first found. `figures` is a folder for the table in LaTeX, and for PDF figures of the
+    scores and of `figure_metrics`, by default the returns. `smoothing` is the width of the curves' moving average, in
+    percent of their length.
+
+    With `watch`, a page that refreshes itself is first served to this machine, on `port` or any free one, until Ctrl+C.
     """
     for module in ("jinja2", "pandas", "plotly", "scipy", *(["matplotlib"] if figures else [])):
         import_extra(module, "report")
-    from .methods import group_methods
-    from .page import LEADING_METRICS, render_page
-    from .runs import read_runs
-    from .table import CSV_MARK, score_table
-    from .terminal import left_out_lines, print_report, printable
+    from .comparison import compare
+    from .curves import MOST_SMOOTHING
+    from .exports import joined
+    from .page.render import render_page
+    from .table_csv import CSV_MARK, csv_parts
+    from .terminal import print_report
+    from .watch import serve_until_interrupted
 
     page, figure_metrics = Path(out), list(figure_metrics)
     if page.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{page} does not end in .html. Name the page, as in report.html.")
     if figure_metrics and not figures:
         raise InputError("Metrics for figures were given, but no folder for them. Give --figures too.")
+    if smoothing not in range(MOST_SMOOTHING + 1):
+        raise InputError(f"Smoothing is a whole percentage of a curve, from 0 to {MOST_SMOOTHING}, not {smoothing!r}.")
+    if port is not None and not watch:
+        raise InputError("A port was given, but nothing is served. Give --watch too.")
     sheet = page.with_suffix(".csv")
     _refuse_foreign(page, f'<meta name="generator" content="{GENERATOR}">')
     _refuse_foreign(sheet, CSV_MARK)
 
     sources = [Path(directories)] if isinstance(directories, str | PathLike) else list(map(Path, directories))
-    runs, left_out = read_runs(sources, skip=Path(figures) if figures else None)
-    if not runs:
-        advice = "No runs were found. Give a directory that `run` or `sweep` wrote."
-        raise InputError("\n".join([advice, *left_out_lines(left_out)]))
-    methods, repeats = group_methods(runs)
-    left_out += repeats
-    by_name = {method.name: method for method in methods}
-    if baseline is not None and baseline not in by_name:
-        raise InputError(printable(f"The baseline {baseline!r} is not a method here. {suggest(baseline, by_name)}"))
-    logged = sorted({metric for run in runs for metric in run.metrics})
-    for metric in figure_metrics:
+    read = partial(compare, sources, baseline, skip=Path(figures) if figures else None)
+    render = partial(render_page, generator=GENERATOR, smoothing=int(smoothing))
+    if watch:
+        read()  # a wrong folder or baseline is refused now, in the terminal
+        pages = {"": lambda: render(read(), watched=True), "update": lambda: render(read(), with_scripts=False)}
+        serve_until_interrupted(pages, port or 0)
+
+    comparison = read()
+    files = {page: render(comparison), sheet: joined(csv_parts(comparison.table)).encode()}
+    if figures:
+        files |= _paper_files(comparison, Path(figures), figure_metrics, int(smoothing))
+    _write(files)
+    print_report(comparison.table, comparison.left_out, [page, sheet, *([Path(figures)] if figures else [])])
+    return comparison.table
+
+
+def _paper_files(comparison: "Comparison", folder: Path, metrics: list[str], smoothing: int) -> dict[Path, bytes]:
+    from .curves import LEADING_METRICS
+    from .exports import joined
+    from .figures import render_figures
+    from .metrics_file import AXES
+    from .table_latex import LATEX_MARK, latex_parts
+    from .terminal import printable
+
+    logged = [*comparison.metrics, *AXES]
+    for metric in metrics:
         if metric not in logged:
             raise InputError(printable(f"No run logged the metric {metric!r}. {suggest(metric, logged)}"))
-
-    table = score_table(methods, methods[0] if baseline is None else by_name[baseline])
-    files = {
-        page: render_page(methods, table, left_out, GENERATOR).encode(errors="backslashreplace"),
-        # Without the byte order mark, Excel reads the names in a local code page.
-        sheet: table.as_csv().encode("utf-8-sig"),
-    }
-    if figures:
-        from .figures import render_figures
-
-        figure_metrics = figure_metrics or [metric for metric in LEADING_METRICS if metric in logged]
-        for name, content in render_figures(methods, table, figure_metrics, GENERATOR).items():
-            _refuse_foreign(Path(figures, name), f"/Creator ({GENERATOR})")
-            files[Path(figures, name)] = content
-    _write(files)
-    print_report(table, left_out, list(files))
-    return table
+    metrics = metrics or [metric for metric in LEADING_METRICS if metric in logged]
+    _refuse_foreign(folder / "scores.tex", LATEX_MARK)
+    files = {folder / "scores.tex": joined(latex_parts(comparison.table)).encode()}
+    for name, content in render_figures(comparison, metrics, smoothing, GENERATOR).items():
+        _refuse_foreign(folder / name, f"/Creator ({GENERATOR})")
+        files[folder / name] = content
+    return files
 
 
 def _refuse_foreign(path: Path, mark: str) -> None:

@@ -1,7 +1,9 @@
-"""Put the seeds of a method on one grid, and average them."""
+"""Put the seeds of a method on one grid, and average them.
+
+The page smooths as its slider moves, so page/curves.js has `smoothed`, `mean` and `margin` too. A test compares them.
+"""
 
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 from scipy import stats
@@ -10,6 +12,9 @@ from .runs import Run
 
 POINTS = 120
 BAND_SEEDS = 3
+MOST_SMOOTHING = 40
+AXIS_TITLES = {"steps": "environment steps", "seconds": "seconds"}
+LEADING_METRICS = ("training_return", "evaluation_return")
 
 
 @dataclass
@@ -17,11 +22,42 @@ class Curve:
     x: np.ndarray
     seeds: np.ndarray
     """One row per run, NaN where the run has not been."""
-    mean: np.ndarray
-    margin: np.ndarray
-    """Half the width of the mean's 95% Student interval, NaN with too few seeds."""
-    complete: np.ndarray
-    """Where the mean covers every run. Elsewhere it can jump just because a seed has dropped out."""
+
+    @property
+    def counts(self) -> np.ndarray:
+        return np.isfinite(self.seeds).sum(axis=0)
+
+    @property
+    def complete(self) -> np.ndarray:
+        """Where the mean covers every run. Elsewhere it can jump just because a seed has dropped out."""
+        return self.counts == len(self.seeds)
+
+    @property
+    def mean(self) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return np.nansum(self.seeds, axis=0) / self.counts
+
+    @property
+    def margin(self) -> np.ndarray:
+        """Half the width of the mean's 95% Student interval, NaN with too few seeds."""
+        with np.errstate(all="ignore"):
+            variance = np.nansum((self.seeds - self.mean) ** 2, axis=0) / (self.counts - 1)
+            return student_factors(len(self.seeds))[self.counts] * np.sqrt(variance / self.counts)
+
+    def smoothed(self, percent: int) -> "Curve":
+        """Each seed's moving average over `percent` of the points.
+
+        At a run's start the window narrows and stays centred, so a steep rise is not lifted. At its end the window is
+        only cut off, since one noisy row would otherwise look like a last leap or a collapse.
+        """
+        widest = len(self.x) * percent // 200
+        seeds = self.seeds.copy()
+        for raw, smooth in zip(self.seeds, seeds, strict=True):
+            points = np.flatnonzero(np.isfinite(raw))
+            for point in points:
+                reach = min(widest, point - points[0])
+                smooth[point] = raw[point - reach : min(point + reach, points[-1]) + 1].mean()
+        return Curve(self.x, seeds)
 
 
 def curve(runs: list[Run], metric: str, axis: str) -> Curve | None:
@@ -34,13 +70,7 @@ def curve(runs: list[Run], metric: str, axis: str) -> Curve | None:
     grid = np.unique(logged) if len(logged) <= POINTS * len(runs) else logged
     if len(grid) > POINTS:
         grid = np.linspace(logged.min(), logged.max(), min(POINTS, max(2, *(len(x) for x, _ in series))))
-    seeds = np.array([_resample(x, y, grid) for x, y in series])
-
-    count = np.isfinite(seeds).sum(axis=0)
-    with np.errstate(all="ignore"):
-        mean = np.nansum(seeds, axis=0) / count
-        error = np.sqrt(np.nansum((seeds - mean) ** 2, axis=0) / (count - 1) / count)
-    return Curve(grid, seeds, mean, _student(len(runs))[count] * error, count == len(runs))
+    return Curve(grid, np.array([_resample(x, y, grid) for x, y in series]))
 
 
 def _logged(run: Run, metric: str, axis: str) -> tuple[np.ndarray, np.ndarray]:
@@ -63,8 +93,7 @@ def _resample(x: np.ndarray, y: np.ndarray, grid: np.ndarray) -> np.ndarray:
     return resampled
 
 
-@cache
-def _student(most: int) -> np.ndarray:
+def student_factors(most: int) -> np.ndarray:
     """The factor on the standard error, indexed by the number of seeds."""
     counts = np.arange(most + 1)
     return np.where(counts >= BAND_SEEDS, stats.t.ppf(0.975, counts - 1), np.nan)

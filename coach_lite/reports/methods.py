@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import cycle
 from typing import TypeVar
 
 from .first_format import complete_settings
@@ -13,18 +12,17 @@ from .read_values import add_read_values
 from .runs import LeftOut, Run
 from .settings import matters
 from .steering import add_changes
+from .styles import Style, style_at
 from .users_code import CODE, LEVEL_CODE
 
 UNSET = "(none)"
-# The first six stay apart under the common kinds of colour blindness (Okabe and Ito's palette).
-COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#6F4BB2", "#8C564B", "#7A8B12", "#444444"]
 Key = TypeVar("Key", bound=Hashable)
 
 
 @dataclass(eq=False)
 class Method:
     name: str
-    colour: str
+    style: Style
     levels: dict[str, list[Run]]
     """One run per seed, for each level."""
     seeds_apart: Counter[str] = field(default_factory=Counter)
@@ -41,11 +39,11 @@ def group_methods(runs: list[Run]) -> tuple[list[Method], list[LeftOut]]:
     add_origins(runs)
     add_changes(runs)
     methods: dict[str, Method] = {}
-    repeats, colours = [], cycle(COLOURS)
+    repeats = []
     for title, namesakes in _group(runs, lambda run: run.identity.label or run.identity.name).items():
         for name, variant in _variants(title, namesakes).items():
             for stopped, part in sorted(_group(variant, lambda run: run.outcome.state is State.STOPPED).items()):
-                method = Method(f"{name} (stopped early)" if stopped else name, next(colours), {})
+                method = Method(f"{name} (stopped early)" if stopped else name, style_at(len(methods)), {})
                 while method.name in methods:
                     method.name += "'"
                 methods[method.name] = method

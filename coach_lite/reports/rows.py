@@ -3,7 +3,6 @@
 A failed run ranks below every score. One whose outcome is unknown could rank anywhere, so it allows no comparison.
 """
 
-import math
 from collections import Counter
 from dataclasses import dataclass
 
@@ -11,7 +10,8 @@ import numpy as np
 
 from .methods import Method
 from .outcomes import Outcome, State
-from .statistics import ENOUGH_SEEDS, Estimate, estimate, interquartile_mean, probability_of_improvement
+from .significance import RankTest, rank_test
+from .statistics import Estimate, estimate, interquartile_mean, probability_of_improvement
 from .steering import BY_SEED
 
 Ranges = dict[str, tuple[float, float]]
@@ -38,31 +38,44 @@ class Row:
     """Why most of the failed or interrupted runs ended."""
     caveats: list[str]
     """The part of the note that a figure must show too."""
+    scores: list[float]
+    """Those behind the IQM, on its scale."""
+    test: RankTest | None
+    """Against the baseline."""
+    rank: int | None = None
+    """By IQM, among the methods on this level. Equal IQMs share a rank."""
 
-    def texts(self) -> tuple[str, str, str]:
-        """The run count, the IQM and the probability, for reading."""
+    @property
+    def verdict(self) -> str:
+        return self.test.verdict if self.test else ""
+
+    @property
+    def runs_text(self) -> str:
         total = f" of {self.scored_runs + self.unscored_runs}" if self.unscored_runs else ""
-        size = max((abs(number) for number in self.iqm or () if number), default=1)
-        decimals = max(0, (2 if self.level is None else 3) - math.floor(math.log10(size)))
-        iqm = _text(self.iqm, f",.{decimals}f" if 1e-4 < size < 1e9 else ".3g")
-        return f"{self.scored_runs}{total}", iqm, _text(self.improvement, ".2f")
+        return f"{self.scored_runs}{total}"
 
 
 def score_row(method: Method, baseline: Method, level: str | None, ranges: Ranges, unequal_episodes: bool) -> Row:
     """`unequal_episodes` says that the scores in this part of the table rest on different numbers of episodes."""
     runs = [run for name in ranges for run in method.levels.get(name, [])]
     outcomes = [run.outcome for run in runs]
-    iqm, improvement, remarks, caveats = None, None, [], []
+    iqm, improvement, test = None, None, None
+    scores, remarks, caveats = [], [], []
     if gaps := _gaps(method, ranges):
         caveats += gaps if level is None else ["no final score"]
     elif level is None and not _settled(method, ranges):
         remarks.append("no figure while seeds are missing")
     else:
-        iqm, remark = _iqm(_strata(method, ranges))
+        strata = _strata(method, ranges)
+        scores = [float(score) for score in np.concatenate(strata) if np.isfinite(score)]
+        iqm, remark = _iqm(strata)
         remarks.append(remark)
         if method is not baseline:
-            improvement, remark = _improvement(method, baseline, ranges)
-            remarks.append(remark)
+            if obstacle := _obstacle(method, baseline, ranges):
+                remarks.append(obstacle)
+            else:
+                pairs = list(zip(strata, _strata(baseline, ranges), strict=True))
+                improvement, test = _improvement(pairs), rank_test(pairs)
     caveats += _endings(method, ranges, outcomes)
     for ending in BY_SEED:
         if any(text.endswith(ending) for run in runs for text in run.settings.values()):
@@ -83,6 +96,8 @@ def score_row(method: Method, baseline: Method, level: str | None, ranges: Range
         final_episodes=episodes,
         cause="" if level is None else _commonest_cause(outcomes),
         caveats=caveats,
+        scores=scores,
+        test=test,
     )
 
 
@@ -114,25 +129,22 @@ def _iqm(strata: list[np.ndarray]) -> tuple[Estimate | None, str]:
         return None, "too many failures for an IQM"
     if iqm.low == -np.inf:
         return Estimate(iqm.value), "too many failures for an interval"
-    if iqm.low is None:
-        return iqm, f"too few seeds ({min(map(len, strata))} of the {ENOUGH_SEEDS} needed)"
     return iqm, ""
 
 
-def _improvement(method: Method, baseline: Method, ranges: Ranges) -> tuple[Estimate | None, str]:
+def _obstacle(method: Method, baseline: Method, ranges: Ranges) -> str:
+    """Why the two cannot be compared, if they cannot."""
     if _gaps(baseline, ranges):
-        return None, "the baseline has no score to compare"
+        return "the baseline has no score to compare"
     if not (_settled(method, ranges) and _settled(baseline, ranges)):
-        return None, "no comparison while seeds are missing"
-    pairs = list(zip(_strata(method, ranges), _strata(baseline, ranges), strict=True))
+        return "no comparison while seeds are missing"
+    return ""
+
+
+def _improvement(pairs: list[tuple[np.ndarray, np.ndarray]]) -> Estimate:
     chance = estimate(probability_of_improvement, [stratum for pair in pairs for stratum in pair])
-    if chance.low is None:
-        return chance, "too few baseline seeds" if min(len(ours) for ours, _ in pairs) >= ENOUGH_SEEDS else ""
-    if chance.low == chance.high:
-        # Every resample agrees, and an interval of no width would claim a certainty that few seeds cannot give.
-        tied = all(np.ptp(np.concatenate(pair)) == 0 for pair in pairs)
-        return Estimate(chance.value), "ties with the baseline" if tied else "no overlap with the baseline"
-    return chance, ""
+    # Where every resample agrees, an interval of no width would claim a certainty that few seeds cannot give.
+    return Estimate(chance.value) if chance.low == chance.high else chance
 
 
 def _endings(method: Method, ranges: Ranges, outcomes: list[Outcome]) -> list[str]:
@@ -153,9 +165,3 @@ def _commonest_cause(outcomes: list[Outcome]) -> str:
 def _span(numbers: list[int | None]) -> str:
     known = [number for number in numbers if number is not None]
     return " to ".join(f"{number:,}" for number in sorted({min(known), max(known)})) if known else ""
-
-
-def _text(number: Estimate | None, style: str) -> str:
-    if number is None:
-        return ""
-    return f"{number.value:{style}}" + ("" if number.low is None else f" [{number.low:{style}}, {number.high:{style}}]")

@@ -1,6 +1,7 @@
 """Run directories in the format that training writes, without the training."""
 
 import json
+import re
 
 import numpy as np
 
@@ -25,6 +26,17 @@ def write_run(directory, name="ppo", level="Hopper", seed=0, score=1.0, metrics=
 def amend(file, **entries):
     """Add entries to one of a run's JSON files, which need not exist."""
     file.write_text(json.dumps((json.loads(file.read_text()) if file.exists() else {}) | entries))
+
+
+def write_scores(folder, scores, level="Hopper"):
+    """A run for each of each method's `scores`. Its curve rises to its score."""
+    for name, values in scores.items():
+        for seed, score in enumerate(values):
+            top = score or 0
+            rows = "".join(f"{250_000 * row},{row},{top - abs(top) / (row + 1)}\n" for row in range(1, 9))
+            directory = folder / re.sub(r"\W", "_", f"run {name} {level} {seed}")
+            write_run(directory, name, level, seed, score, "steps,seconds,training_return\n" + rows)
+    return folder
 
 
 def write_sweep(folder, levels=("Cheetah", "Hopper"), seeds=5, rows=200):

@@ -1,6 +1,7 @@
 """Stored values, secrets, users' code and callbacks' changes, as a report compares and shows them."""
 
 import json
+import re
 import shutil
 from enum import Enum
 from pathlib import Path
@@ -40,7 +41,7 @@ def methods_in(folder):
 
 def page_of(folder):
     cl.report(folder, folder / "r.html")
-    return (folder / "r.html").read_text("utf-8").partition("<script")[0]
+    return re.sub("<[^>]*>", "", (folder / "r.html").read_text("utf-8").partition("<script")[0])
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from reports.synthetic_runs import amend, write_run
 
 from coach_lite.reports import figures
 from coach_lite.reports.build import report
-from coach_lite.reports.table import CSV_MARK
+from coach_lite.reports.table_csv import CSV_MARK
 
 CAUSE = "learning has diverged: the loss is not finite."
 
@@ -38,7 +38,7 @@ def outputs(tmp_path, capsys, monkeypatch):
     """The words of each form of the report on `tmp_path`."""
     monkeypatch.setenv("COLUMNS", "1000")
     drawn, draw = {}, figures._figures
-    monkeypatch.setattr(figures, "_figures", lambda *given: drawn.update(draw(*given)) or drawn.items())
+    monkeypatch.setattr(figures, "_figures", lambda *given: drawn.update([next(draw(*given))]) or drawn.items())
 
     def outputs():
         report(tmp_path, tmp_path / "r.html", figures=tmp_path / "figures")

@@ -1,15 +1,18 @@
 import csv
+import shutil
 import subprocess
 import sys
 
 import pytest
 import typer
-from reports.synthetic_runs import write_run
+from reports.synthetic_runs import write_run, write_scores
 from typer.testing import CliRunner
 
 from coach_lite.commands.report import report as command
 from coach_lite.errors import InputError
 from coach_lite.reports.build import report
+from coach_lite.reports.exports import joined
+from coach_lite.reports.table_latex import latex_parts
 
 
 @pytest.fixture
@@ -29,7 +32,7 @@ def test_the_command_writes_page_table_and_figures_and_can_be_repeated(runs):
         assert "-2.500" in result.output
         assert result.output.count("Left out") == 1
         assert f"Left out {runs / 'notes'}" in result.output
-    figures = {path.name: path.read_bytes() for path in (runs / "figures").iterdir()}
+    figures = {path.name: path.read_bytes() for path in (runs / "figures").glob("*.pdf")}
     assert set(figures) == {"scores.pdf", "training_return_by_steps.pdf", "training_return_by_time.pdf"}
     assert not any(b"/Subtype /Image" in pdf or b"/Type3" in pdf for pdf in figures.values())
 
@@ -43,7 +46,7 @@ def test_names_stay_text_in_the_csv_and_the_terminal(tmp_path, capsys):
     assert r"[red]\x1b[2J" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("name", ["r.html", "r.csv", "scores.pdf"])
+@pytest.mark.parametrize("name", ["r.html", "r.csv", "scores.pdf", "scores.tex"])
 def test_other_files_are_not_overwritten_and_nothing_is_written(runs, tmp_path, name):
     (tmp_path / name).write_text("mine")
     with pytest.raises(InputError, match=f"{name} exists and is not from a report"):
@@ -62,6 +65,10 @@ def test_other_files_are_not_overwritten_and_nothing_is_written(runs, tmp_path, 
         ({"baseline": "aa"}, "Did you mean 'a'"),
         ({"figures": "f", "figure_metrics": ["training"]}, "Did you mean 'training_return'"),
         ({"figure_metrics": ["training_return"]}, "no folder"),
+        ({"smoothing": 0.9}, "whole percentage of a curve, from 0 to 40"),
+        ({"port": 8000}, "Give --watch too"),
+        ({"watch": True, "port": 70000}, "Cannot listen on port 70000"),
+        ({"watch": True, "baseline": "aa"}, "Did you mean 'a'"),
     ],
 )
 def test_bad_arguments_are_explained(runs, monkeypatch, options, message):
@@ -69,6 +76,49 @@ def test_bad_arguments_are_explained(runs, monkeypatch, options, message):
     (runs.parent / "empty").mkdir()
     with pytest.raises(InputError, match=message):
         report(**{"directories": runs, **options})
+
+
+def test_the_terminal_table_reads_at_80_columns(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    long = "half_cheetah_ppo_trl (learning_rate=0.0003)"
+    write_scores(tmp_path, {"base": range(-1205, -1200), long: range(-905, -900), "late": [-1500, -1400, None]})
+    report(tmp_path, tmp_path / "r.html")
+    lines = capsys.readouterr().out.partition("Wrote")[0].splitlines()
+    assert max(map(len, lines)) <= 80
+    assert any("-1,203 [-1,205, -1,201]" in line and line.endswith("baseline") for line in lines)
+    assert {f"Highest IQM: {long}.", f"Significantly better: {long}."} <= set(map(str.strip, lines))
+    assert "Note on late: no comparison while seeds are missing; 1 unfinished." in map(str.strip, lines)
+
+
+def latex_of(folder):
+    return joined(latex_parts(report(folder, folder / "r.html", baseline="base")))
+
+
+ODD_NAME = r"[\input{x}]_5%&$#^~<--"
+
+
+def test_latex_marks_the_results_and_keeps_names_as_text(tmp_path):
+    write_scores(tmp_path, {"base": range(998, 1006, 2), ODD_NAME: range(2000, 2008, 2), "poor": range(-7, 0, 2)})
+    name = r"{[\textbackslash{}input\{x\}]\_5\%\&\$\#\textasciicircum{}\textasciitilde{}\textless{}-{}-}"
+    assert {
+        name + r" & ${\uparrow}\,{\mathbf{2{,}003}}$ \\",
+        r"{base} & $1{,}001$ \\",
+        r"{poor} & ${\downarrow}\,{-4}$ \\",
+    } <= set(latex_of(tmp_path).splitlines())
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="no pdflatex on PATH")
+def test_a_large_latex_table_compiles_and_fits_the_page(tmp_path):
+    for level in ["HalfCheetah-v4", "BreakoutNoFrameskip-v4", ODD_NAME, *"abcdefgh"]:
+        scores = {name: [-1234.5, None] for name in ["base", ODD_NAME, "ppo_trl (learning_rate=0.0003)", *"abcd"]}
+        write_scores(tmp_path, scores, level)
+    text = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{latex_of(tmp_path)}\end{{document}}"
+    (tmp_path / "paper.tex").write_text(text)
+    done = subprocess.run(
+        ["pdflatex", "-interaction=nonstopmode", "paper"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0 and "Overfull" not in done.stdout and "too large" not in done.stdout, done.stdout
 
 
 def test_neither_torch_nor_a_runs_code_is_imported(runs):

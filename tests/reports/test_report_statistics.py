@@ -84,17 +84,15 @@ def test_unfinished_runs_are_not_scores_and_few_seeds_get_no_interval(tmp_path):
     rows = rows_for(tmp_path, scores, baseline="b")
     assert rows["a", "x"].iqm == (2.5, None, None)
     assert rows["a", "x"].improvement is None
-    assert rows["a", "x"].note == (
-        "too few seeds (4 of the 5 needed); no comparison while seeds are missing; 1 unfinished"
-    )
+    assert rows["a", "x"].note == "no comparison while seeds are missing; 1 unfinished"
     assert rows["b", "x"].iqm.low < 4 < rows["b", "x"].iqm.high
     assert rows["c", "x"].iqm is None
 
 
 def test_separated_seeds_do_not_claim_certainty(tmp_path):
     rows = rows_for(tmp_path, {("a", "x"): [5] * 5, ("b", "x"): range(6, 11), ("c", "x"): [5] * 5})
-    assert (rows["b", "x"].improvement, rows["b", "x"].note) == ((1, None, None), "no overlap with the baseline")
-    assert (rows["c", "x"].improvement, rows["c", "x"].note) == ((0.5, None, None), "ties with the baseline")
+    assert (rows["b", "x"].improvement, rows["b", "x"].verdict) == ((1, None, None), "significantly better")
+    assert (rows["c", "x"].improvement, rows["c", "x"].verdict) == ((0.5, None, None), "tied, not significant")
 
 
 def curve_of(folder, *series):
@@ -111,6 +109,12 @@ def test_band_is_students_interval_and_short_runs_are_not_extended(tmp_path):
     assert found.complete.tolist() == [True, True, False]
     assert found.mean[1] + found.margin[1] == pytest.approx(stats.ttest_1samp([1, 3, 8], 0).confidence_interval().high)
     assert np.isnan(found.margin[2])
+
+
+def test_smoothing_averages_each_seed_without_lifting_its_start_or_extending_it(tmp_path):
+    found = curve_of(tmp_path, enumerate([0, 9, 3, 6, 0, 3, 3, 0, 9, 1]), enumerate([3, 0, 6])).smoothed(20)
+    assert found.seeds[0].tolist() == pytest.approx([0, 4, 6, 3, 3, 2, 2, 4, 10 / 3, 5])
+    assert found.seeds[1].tolist() == pytest.approx([3, 3, 3, *[np.nan] * 7], nan_ok=True)
 
 
 def test_dense_curves_are_averaged_without_a_shift(tmp_path):

@@ -1,0 +1,1 @@
+"""The self-contained page. Python fills in the tables, and the scripts draw the curves."""
