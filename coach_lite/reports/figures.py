@@ -62,9 +62,10 @@ def _figures(comparison: Comparison, metrics: list[str], smoothing: int) -> Iter
     yield "scores", _scores(comparison)
     methods, levels = comparison.methods, levels_of(comparison.methods)
     for metric in metrics:
+        logged = {run.identity.level for _, run in comparison.runs if metric in run.metrics}
         for axis, word in _FILE_AXES.items():
             yield f"{metric}_by_{word}", _curves(methods, levels, metric, axis, smoothing)
-            for level in levels if len(levels) > 1 else ():
+            for level in sorted(logged):
                 yield f"{level}_{metric}_by_{word}", _curves(methods, [level], metric, axis, smoothing)
 
 
@@ -114,7 +115,7 @@ def _curves(methods: list[Method], levels: list[str], metric: str, axis: str, sm
             _draw_curve(panel, curves[level, method], method.style, (order + 0.5) / len(here))
         if not here:
             panel.set(xticks=[], yticks=[])
-            panel.text(0.5, 0.5, "Not logged", ha="center")
+            panel.text(0.5, 0.5, "Not logged", ha="center", transform=panel.transAxes)
     if drawn:
         lines = [Line2D([], [], **_line_style(method.style)) for method in drawn]
         spacing: dict = {"ncols": math.ceil(len(names) / legend_rows), "columnspacing": 1.2, "handletextpad": 0.5}

@@ -5,7 +5,7 @@ import itertools
 import matplotlib
 import pytest
 from matplotlib.text import Text
-from reports.synthetic_runs import write_scores
+from reports.synthetic_runs import write_run, write_scores
 
 from coach_lite.reports import figures
 from coach_lite.reports.comparison import compare
@@ -48,4 +48,14 @@ def test_twelve_methods_are_named_and_distinct_and_no_text_overlaps(tmp_path, le
     assert len({line.get_color() for line in lines}) == 12
     raw = curve(comparison.methods[0].levels[levels[0]], "training_return", "steps")
     assert lines[0].get_ydata().tolist() == raw.smoothed(25).mean.tolist() != raw.mean.tolist()
-    assert ("Hopper_training_return_by_time" in drawn) == (len(levels) > 1)
+
+
+@pytest.mark.filterwarnings("error:constrained_layout")
+def test_a_level_without_the_metric_has_an_empty_panel_and_no_file(tmp_path):
+    write_scores(tmp_path, {"ppo": [1]}, "ALE/Pong")
+    write_run(tmp_path / "started", level="Hopper", score=None, metrics="")
+    files = figures.render_figures(compare([tmp_path], None, None), ["training_return"], 0, "test")
+    assert {name for name in files if "steps" in name} == {
+        "training_return_by_steps.pdf",
+        "ALE_Pong_training_return_by_steps.pdf",
+    }

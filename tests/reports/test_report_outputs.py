@@ -33,7 +33,8 @@ def test_the_command_writes_page_table_and_figures_and_can_be_repeated(runs):
         assert result.output.count("Left out") == 1
         assert f"Left out {runs / 'notes'}" in result.output
     figures = {path.name: path.read_bytes() for path in (runs / "figures").glob("*.pdf")}
-    assert set(figures) == {"scores.pdf", "training_return_by_steps.pdf", "training_return_by_time.pdf"}
+    curves = {f"{level}training_return_by_{axis}.pdf" for level in ("", "Hopper_") for axis in ("steps", "time")}
+    assert set(figures) == {"scores.pdf", *curves}
     assert not any(b"/Subtype /Image" in pdf or b"/Type3" in pdf for pdf in figures.values())
 
 
