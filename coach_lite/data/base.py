@@ -2,18 +2,23 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Protocol
+from typing import Annotated, Any, Protocol
 
 import gymnasium
 import numpy as np
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, model_validator
 
 from ..environments.base import EnvironmentParameters
+from ..errors import InputError
 from ..filters.base import PerDimension
 from ..parameters import Count, Parameters
 from ..spaces import ACTION, Leaf, Spaces, flatten_space
 
 PathText = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
+
+
+def is_frame(given: Any) -> bool:
+    return hasattr(type(given), "columns")
 
 
 class DiscreteActionSpace(Parameters):
@@ -66,12 +71,22 @@ class DataContext:
     """The spaces that the data must fit, if an environment or a trained policy has any."""
     definition: SpacesDefinition | None = None
     environment: EnvironmentParameters | None = None
+    has_borrowed_settings: bool = False
+    """Whether a table's settings were written for another table, so that some may not apply."""
 
 
 class Dataset(Parameters):
     """A source of logged episodes. Its component is a function from these settings and a `DataContext` to them."""
 
     positional = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_bare_data(cls, given: Any) -> Any:
+        if isinstance(given, str | Path) or (is_frame(given) and not isinstance(given, Dataset)):
+            shown = "frame" if is_frame(given) else repr(str(given))
+            raise InputError(f"must be a data set. For a table, give TableDataset({shown}).")
+        return given
 
 
 class TableSettings(Protocol):

@@ -10,10 +10,10 @@ from ..filters.base import ROUNDING, row_bounds
 from ..spaces import ACTION, MASK, Leaf, Spaces
 from . import layout
 from .base import DataContext, DiscreteActionSpace, SpacesDefinition, TableSettings
-from .episodes import check_ends_are_clear, find_episodes, flags_among
+from .episodes import check_ends_are_clear, check_settings_apply, find_episodes, flags_among
 from .layout import ALL_PROBABILITIES, KINDS, NEXT, PROBABILITY, REWARD, STATE, Groups
 from .logged import Arrays, LoggedData, action_offsets
-from .naming import how_to_rename
+from .naming import check_renaming, how_to_rename
 from .rounding import check_rounding
 from .table import Kinds, Table
 
@@ -21,8 +21,11 @@ _ROUNDED_PROBABILITY = 0.005  # as from printing two decimals
 
 
 def read_columns(params: TableSettings, context: DataContext, table: Table) -> LoggedData:
+    if not context.has_borrowed_settings:
+        check_renaming(table.header, params.columns)
+        check_settings_apply(table, params)
     names, spaces = table.names.keys(), context.spaces
-    groups, successors = (layout.state_groups(names, spaces, prefix) for prefix in ("", NEXT))
+    groups, successors = (layout.state_groups(names, spaces, table.routes, prefix) for prefix in ("", NEXT))
     actions = layout.matching(names, ACTION)
     for name, found in {STATE: groups.keys() - {MASK}, ACTION: actions, REWARD: REWARD in names}.items():
         if not found:
@@ -41,7 +44,7 @@ def read_columns(params: TableSettings, context: DataContext, table: Table) -> L
     if spaces is None:
         definition = context.definition or SpacesDefinition()
         action_space = definition.action or _count_actions(table, actions, groups)
-        spaces = layout.implied_spaces(groups, action_space.leaves(), definition)
+        spaces = layout.implied_spaces(groups, table.routes, action_space.leaves(), definition)
     layout.check_fit(groups, actions, spaces)
     observation, action = _observations(table, groups, spaces), _actions(table, actions, spaces)
     if spaces.masked and spaces.actions.is_discrete:
@@ -66,7 +69,7 @@ def _missing(table: Table, name: str) -> InputError:
 def _note_unused(table: Table, used: Kinds) -> list[str]:
     """Refuse a column that looks as if it was meant to be read."""
     unused = {name: table.own_name(name) for name in table.names if name not in used}
-    absent = [known for known in KINDS if known not in table.names and known != layout.DONE]
+    absent = [known for known in KINDS if known not in table.names and known not in (layout.DONE, layout.ENVIRONMENT)]
     for name, own in unused.items():
         if near := difflib.get_close_matches(name, [*absent, f"{STATE}_{name.rpartition('_')[2]}"], 1, 0.88):
             fix = f"Call it {near[0]!r}, or to leave it out, {how_to_rename(own, None)}."

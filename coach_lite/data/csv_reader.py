@@ -1,9 +1,21 @@
 """Reads logged episodes from CSV files."""
 
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from ..errors import InputError
 from ..parameters import Count
-from .base import DataContext, Dataset, PathText
+from .base import DataContext, Dataset, PathText, is_frame
 from .logged import LoggedData
 from .table_sources import read_tables
+
+
+def _no_frame(given: Any) -> Any:
+    """Pydantic would take a DataFrame for the list of its columns' names."""
+    if is_frame(given):
+        raise InputError("must name files. For a DataFrame, give TableDataset(frame).")
+    return given
 
 
 class CsvDataset(Dataset):
@@ -11,7 +23,7 @@ class CsvDataset(Dataset):
 
     path = "read_csv"
 
-    filepath: PathText | list[PathText]
+    filepath: Annotated[PathText | list[PathText], BeforeValidator(_no_frame)]
     """The file, relative to the working directory, or several whose episodes are put together. It may be compressed."""
     is_episodic: bool = True
     """Where no column says how an episode's last row came about: whether the task ended there, or only the log."""

@@ -1,13 +1,13 @@
 """Finds the episodes among the rows of a table, and how each of them ended."""
 
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import InputError
 from .base import TableSettings
-from .layout import DONE, EPISODE, STEP, TERMINATED, TRUNCATED
+from .layout import DONE, ENVIRONMENT, EPISODE, STEP, TERMINATED, TRUNCATED
 from .naming import how_to_rename
 from .table import NOT_UTF8, ROW, Table
 
@@ -28,13 +28,17 @@ def flags_among(names: Collection[str]) -> list[str]:
     return [name for name in (TERMINATED, TRUNCATED, DONE) if name in names and name not in needless]
 
 
+def check_settings_apply(table: Table, params: TableSettings) -> None:
+    """Refuse settings that the columns overrule."""
+    if TERMINATED in table.names:
+        idle = ["is_episodic", "max_episode_steps"] if EPISODE in table.names else ["is_episodic"]
+        params.refuse_changed(*idle, because=f"the data has a column {table.own_name(TERMINATED)!r}")
+
+
 def check_ends_are_clear(table: Table, params: TableSettings) -> None:
-    """Refuse columns and settings that leave open where or how episodes end, and settings that they overrule."""
+    """Refuse columns and settings that leave open where or how episodes end."""
     names, limit = table.names, params.max_episode_steps
-    if TERMINATED in names:
-        idle = ["is_episodic", "max_episode_steps"] if EPISODE in names else ["is_episodic"]
-        params.refuse_changed(*idle, because=f"the data has a column {TERMINATED!r}")
-    elif DONE in names and TRUNCATED not in names and not limit and params.is_episodic:
+    if DONE in names and not names.keys() & {TERMINATED, TRUNCATED} and not limit and params.is_episodic:
         own = table.own_name(DONE)
         raise InputError(
             f"the column {own!r} does not say whether episodes ended or were cut off. If it marks real ends only,"
@@ -52,30 +56,55 @@ def check_ends_are_clear(table: Table, params: TableSettings) -> None:
 def find_episodes(table: Table, params: TableSettings) -> Episodes:
     """Also puts each episode's rows together and in order."""
     has_ids = EPISODE in table.names
-    lengths = _group_by_ids(table) if has_ids else None
+    environment = _group_by_environment(table)
+    lengths = _group_by_ids(table, environment) if has_ids else None
     flags = {name: table.flags(name) for name in flags_among(table.names)}
     if lengths is None:
-        lengths = _split_at_ends(table, flags, params.max_episode_steps)
+        lengths = _split_at_ends(table, environment, flags, params.max_episode_steps)
     last = lengths.cumsum() - 1
     for name, marked in flags.items():
         flags[name], marked[last] = marked[last], False
-        table.refuse(marked, name, "ends an episode that has later rows", f"Give those a new {EPISODE}.")
+        table.refuse(
+            marked, name, "ends an episode that has later rows", f"Give those a new {EPISODE}.{_shared_ids(table)}"
+        )
     terminated, notes = _terminated(flags, lengths, params), []
     if not has_ids:
-        notes = _notes_without_ids(table, flags, lengths)
-        if not any(marked[-1] for marked in flags.values()):
-            terminated[-1] = False
+        unfinished = np.diff(environment[last], append=-1) != 0
+        for marked in flags.values():
+            unfinished &= ~marked
+        terminated &= ~unfinished
+        notes = _notes_without_ids(table, flags, lengths, unfinished.sum())
+    notes += _note_on_parts(table, lengths)
     if not flags.keys() & {TERMINATED, TRUNCATED}:
         counts = f"{terminated.sum():,} episodes count as ended and {(~terminated).sum():,} as cut off"
         notes.append(f"The data has no {TERMINATED!r} column, so {counts}. See is_episodic and max_episode_steps.")
     return Episodes(lengths, terminated, notes)
 
 
-def _group_by_ids(table: Table) -> np.ndarray:
+def _group_by_environment(table: Table) -> np.ndarray:
+    """Puts each environment's rows together, in the order that they have, and gives each row a number for it."""
+    if ENVIRONMENT not in table.names:
+        return np.zeros(len(table.frame), np.int8)
+    names = table.frame[ENVIRONMENT]
+    table.refuse((names == "").to_numpy(), ENVIRONMENT, "")
+    environment = _first_with_same(names)
+    order = environment.argsort(kind="stable")
+    table.frame = table.frame[order]
+    return environment[order]
+
+
+def _first_with_same(names: Any) -> np.ndarray:
+    """For each entry of a series of texts, where that text first comes."""
+    _, first, inverse = np.unique(names.rank("dense").to_numpy(), return_index=True, return_inverse=True)
+    return first[inverse]
+
+
+def _group_by_ids(table: Table, environment: np.ndarray) -> np.ndarray:
+    """Equal ids in two environments are two episodes."""
     ids = table.frame[EPISODE]
     table.refuse((ids == "").to_numpy(), EPISODE, "")
-    runs = ids.rle().struct.unnest()
-    names, lengths = runs["value"], runs["len"].to_numpy().astype(np.int64)
+    starts = np.flatnonzero(ids.ne_missing(ids.shift()).to_numpy() | (np.diff(environment, prepend=0) != 0))
+    names, lengths = ids.gather(starts), np.diff(starts, append=len(ids))
     garbled = names.str.contains(NOT_UTF8, literal=True).to_numpy().repeat(lengths)
     table.refuse(garbled, EPISODE, "is not UTF-8, so ids cannot be told apart", "Save the file as CSV in UTF-8.")
     decimals, exponent = names.str.extract_groups(r"^\d[.,]?(\d*)[eE]\+(\d{1,3})$").struct.unnest()
@@ -83,7 +112,9 @@ def _group_by_ids(table: Table) -> np.ndarray:
     rounded = exponent.cast(int) > decimals.str.len_bytes().replace(0, 10)
     rounded_rows = rounded.fill_null(False).to_numpy().repeat(lengths)
     table.refuse(rounded_rows, EPISODE, "was rounded by a spreadsheet or as a float", "Save the ids as text.")
-    apart = " If each file counts its own episodes, give a list of the files." * bool(table.part_starts)
+    apart = _shared_ids(table)
+    if ENVIRONMENT in table.names:
+        names = table.frame[ENVIRONMENT].gather(starts) + "\0" + names
     if STEP not in table.names:
         table.refuse(
             ~names.is_first_distinct().to_numpy().repeat(lengths),
@@ -92,9 +123,8 @@ def _group_by_ids(table: Table) -> np.ndarray:
             f"Give each episode its own id, or add a column {STEP!r} that counts its steps.{apart}",
         )
         return lengths
-    _, first, inverse = np.unique(names.rank("dense").to_numpy(), return_index=True, return_inverse=True)
-    episode, step = first[inverse].repeat(lengths), table.numbers(STEP)
-    if len(first) < len(names) or (np.diff(step)[np.diff(episode) == 0] != 1).any():
+    episode, step = _first_with_same(names).repeat(lengths), table.numbers(STEP)
+    if names.is_duplicated().any() or (np.diff(step)[np.diff(episode) == 0] != 1).any():
         order = np.lexsort((step, episode))
         table.frame, episode, step = table.frame[order], episode[order], step[order]
     same = np.diff(episode) == 0
@@ -103,10 +133,17 @@ def _group_by_ids(table: Table) -> np.ndarray:
     return np.diff(np.flatnonzero(np.r_[True, ~same, True]))
 
 
-def _split_at_ends(table: Table, flags: Flags, limit: int | None) -> np.ndarray:
+def _shared_ids(table: Table) -> str:
+    """Advice for ids that are unique only within a file or an environment."""
+    files = " If each file counts its own episodes, give a list of the files."
+    environments = f" If each environment counts its own episodes, {how_to_rename('NAME', ENVIRONMENT)}."
+    return files * bool(table.part_starts) + environments * (ENVIRONMENT not in table.names)
+
+
+def _split_at_ends(table: Table, environment: np.ndarray, flags: Flags, limit: int | None) -> np.ndarray:
     """An episode begins after a flag, where the count of steps starts again, and after `limit` rows with neither."""
     rows = np.arange(len(table.frame))
-    begins = rows == 0
+    begins = np.diff(environment, prepend=-1) != 0
     for marked in flags.values():
         begins[1:] |= marked[:-1]
     if STEP in table.names:
@@ -128,15 +165,22 @@ def _terminated(flags: Flags, lengths: np.ndarray, params: TableSettings) -> np.
     return params.is_episodic & flags.get(DONE, ~never) & ~flags.get(TRUNCATED, never) & is_within_limit
 
 
-def _notes_without_ids(table: Table, flags: Flags, lengths: np.ndarray) -> list[str]:
+def _notes_without_ids(table: Table, flags: Flags, lengths: np.ndarray, unfinished: int) -> list[str]:
     found = f"{len(lengths):,} episodes of {lengths.min():,} to {lengths.max():,} steps"
-    notes = [f"The data has no {EPISODE!r} column, so its rows are taken in order. They make {found}."]
-    if flags and not any(marked[-1] for marked in flags.values()):
-        notes.append("The last episode has no end flag, and counts as cut off.")
+    rows = f"the rows of each {table.own_name(ENVIRONMENT)!r}" if ENVIRONMENT in table.names else "its rows"
+    notes = [f"The data has no {EPISODE!r} column, so {rows} are taken in order. They make {found}."]
+    if flags and unfinished:
+        where = f" in {unfinished:,} of the environments" * (ENVIRONMENT in table.names)
+        notes.append(f"The last episode has no end flag{where}, and counts as cut off.")
     if flags.keys() == {TERMINATED}:
         notes.append(f"If a time limit also ended episodes, give max_episode_steps, or add a column {TRUNCATED!r}.")
-    rows = table.frame[ROW].to_numpy()
-    part = np.searchsorted(table.part_starts, rows, "right") if table.part_starts else None
-    if part is not None and (spanning := (part[lengths.cumsum() - 1] != part[lengths.cumsum() - lengths]).sum()):
-        notes.append(f"{spanning:,} episodes go on in the next file. If each file is a log of its own, give a list.")
     return notes
+
+
+def _note_on_parts(table: Table, lengths: np.ndarray) -> list[str]:
+    rows, ends = table.frame[ROW].to_numpy(), lengths.cumsum()
+    first, last = (np.searchsorted(table.part_starts, rows[at], "right") for at in (ends - lengths, ends - 1))
+    spanning = (first != last).sum()
+    return [f"{spanning:,} episodes go on in the next file. If each file is a log of its own, give a list."] * bool(
+        spanning
+    )

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import InputError, import_extra
-from .layout import ALL_PROBABILITIES, EPISODE, is_read, is_vector, normalised, numbered
+from .layout import ALL_PROBABILITIES, EPISODE, STATE, is_read, is_vector, normalised, numbered
 from .naming import Renaming
 from .room import check_limits, check_room_to_read, size_of
 from .table import ROW, Kinds, Table, from_text
@@ -52,15 +52,17 @@ class FrameTable(Table):
         ]
         self.names = Counter(name for column in self._columns for name in column.names if name)
 
-    def _columns_in(self, name: str, cells: Any, dtype: Any, joint: str = "_") -> Iterator[_Column]:
+    def _columns_in(self, name: str, cells: Any, dtype: Any, route: tuple[str, ...] = ()) -> Iterator[_Column]:
         pl = self.pl
         if not is_read(name) or (name == ALL_PROBABILITIES and dtype != pl.Struct):
             yield _Column(name, cells, dtype)
         elif dtype == pl.Struct and is_vector(name):
             for index, field in enumerate(dtype.fields):  # deeper keys are dotted, as in a space
-                inner = name + joint + normalised(field.name)
-                yield from self._columns_in(inner, cells.struct[index], field.dtype, ".")
+                inner = name + ("." if route else "_") + normalised(field.name)
+                yield from self._columns_in(inner, cells.struct[index], field.dtype, (*route, field.name))
         else:
+            if route and name == f"{STATE}_{normalised('.'.join(route))}":
+                self.routes[".".join(route)] = route
             yield self._with_shape(name, cells, dtype)
 
     def _with_shape(self, name: str, cells: Any, dtype: Any) -> _Column:

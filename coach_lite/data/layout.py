@@ -14,12 +14,16 @@ PROBABILITY, ALL_PROBABILITIES = "action_probability", "all_action_probabilities
 STATE, NEXT = "state_feature", "next_"
 DONE = "done"
 """A flag for an end of either kind."""
+ENVIRONMENT = "environment_number"
+"""Which of several environments that ran side by side took the step."""
 KINDS = {EPISODE: "text", STEP: "Float64", REWARD: "Float32", PROBABILITY: "Float64", ALL_PROBABILITIES: "list"}
-KINDS |= dict.fromkeys((TERMINATED, TRUNCATED, DONE), "flag")
+KINDS |= {ENVIRONMENT: "text"} | dict.fromkeys((TERMINATED, TRUNCATED, DONE), "flag")
 """How each column with a fixed name is read."""
 
 Groups = dict[str, list[str]]
 """For each observation key, its columns in order."""
+Routes = dict[str, tuple[str, ...]]
+"""For each observation key that is a field of a struct, the fields that lead to it, as the source spells them."""
 
 
 def normalised(name: str) -> str:
@@ -62,9 +66,9 @@ def matching(names: Iterable[str], prefix: str) -> list[str]:
     return in_order((match[1], name) for name in names if (match := re.fullmatch(rf"{prefix}_?(\d*)", name)))
 
 
-def state_groups(names: Collection[str], spaces: Spaces | None, prefix: str = "") -> Groups:
+def state_groups(names: Collection[str], spaces: Spaces | None, routes: Routes, prefix: str = "") -> Groups:
     """The columns of the observations, or with the prefix `NEXT` those of their successors."""
-    known = {normalised(key): key for key in spaces.observations} if spaces else {}
+    known = {normalised(key): key for key in (spaces.observations if spaces else routes)}
     found: dict[str, list[tuple[str, str]]] = {}
     for name in names:
         if match := re.fullmatch(rf"{prefix}{STATE}_?(.*)", name):
@@ -92,14 +96,16 @@ def check_fit(groups: Groups, actions: list[str], spaces: Spaces) -> None:
         raise InputError(f"the actions are {spaces.actions}, but the data has {_span(actions)}. Give a column to each.")
 
 
-def implied_spaces(groups: Groups, action_leaves: dict[str, Leaf], definition: SpacesDefinition) -> Spaces:
+def implied_spaces(
+    groups: Groups, routes: Routes, action_leaves: dict[str, Leaf], definition: SpacesDefinition
+) -> Spaces:
     """A column with a name of its own is one number, and numbered columns are a vector."""
     leaves = {}
     for key, columns in groups.items():
         if key != MASK:
-            box = Leaf.box(() if columns == [f"{STATE}_{key}"] else [len(columns)])
+            box = Leaf.box(() if columns == [f"{STATE}_{normalised(key)}"] else [len(columns)])
             route = () if groups.keys() - {MASK} == {OBSERVATION} else (key,)
-            leaves[key] = Leaf(box.shape, box.dtype, box.low, box.high, route=route)
+            leaves[key] = Leaf(box.shape, box.dtype, box.low, box.high, route=routes.get(key, route))
     for key, count in definition.discrete_states.items():
         if key not in leaves or leaves[key].size != 1:
             raise definition.error("discrete_states", f"{key!r} must be one column. The states are {list(leaves)}.")

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from ..errors import InputError, suggest
 from ..spaces import ACTION
-from .layout import DONE, EPISODE, NEXT, REWARD, STATE, TERMINATED, TRUNCATED, normalised
+from .layout import DONE, ENVIRONMENT, EPISODE, KINDS, NEXT, REWARD, STATE, TERMINATED, TRUNCATED, is_read, normalised
 
 Renaming = Mapping[str, str | None]
 """A new name for some of the columns, or None for one to leave out."""
@@ -21,12 +21,15 @@ _OTHER_FLAGS = {
     TRUNCATED: ("truncations", "truncateds", "timeout", "timeouts"),
     DONE: ("dones", "terminal", "terminals", "game_over"),
 }
+_OTHER_ENVIRONMENTS = ("env_id", "env_index", "env_idx", "env")
 
 
 def layout_names(header: Sequence[str], renaming: Renaming) -> list[str]:
     """The name under which each column is read, which is empty for one that is left out."""
-    names = [normalised(name) for name in header]
-    names = _renamed(names, {normalised(old): normalised(new or "") for old, new in renaming.items()})
+    given = {normalised(old): normalised(new or "") for old, new in renaming.items()}
+    states = (STATE, *_OTHER_NAMES[STATE])
+    successors = {NEXT + old: NEXT + new for old, new in given.items() if new.startswith(states)}
+    names = _renamed([normalised(name) for name in header], successors | given)
     stems = {_stem(name) for name in names} | {STATE for name in names if name.startswith(STATE)}
     says_all_about_ends = {EPISODE, TERMINATED} <= stems
     changes = {}
@@ -35,16 +38,23 @@ def layout_names(header: Sequence[str], renaming: Renaming) -> list[str]:
         if other and name not in stems:
             changes[other] = name
             if name == STATE:
-                changes[NEXT + other] = NEXT + name
+                spellings = (NEXT + other, f"new_{other}", f"{other}_next")
+                changes[next(filter(stems.__contains__, spellings), NEXT + other)] = NEXT + name
+    if not {EPISODE, ENVIRONMENT} & stems and (other := next(filter(names.__contains__, _OTHER_ENVIRONMENTS), None)):
+        changes[other] = ENVIRONMENT
     return _renamed(names, changes)
 
 
 def check_renaming(header: Sequence[str], renaming: Renaming) -> None:
-    """Refuse a new name for a column that is not there."""
-    names = [normalised(name) for name in header]
-    for old in renaming:
-        if normalised(old) not in {*names, *map(_stem, names)}:
+    """Refuse a new name for a column that is not there, and one under which nothing is read."""
+    names = list(zip(map(normalised, header), layout_names(header, renaming), strict=True))
+    for old, new in renaming.items():
+        results = [result for name, result in names if normalised(old) in (name, _stem(name))]
+        if not results:
             raise InputError(f"`columns` names {old!r}, but there is no such column. {suggest(old, header):.300}")
+        if new and not any(map(is_read, results)):
+            known = suggest(new, [STATE, ACTION, *KINDS])
+            raise InputError(f"`columns` calls {old!r} {new!r}, but no column of that name is read. {known}")
 
 
 def count_needed(names: Sequence[str]) -> int:

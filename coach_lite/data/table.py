@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, import_extra
-from .naming import Renaming, check_renaming, layout_names
+from .layout import STATE, Routes, normalised
+from .naming import Renaming, how_to_rename, layout_names
 
 NOT_UTF8 = "\ufffd"
 """What any byte that is not UTF-8 is read as, so that different texts can become equal."""
@@ -28,13 +29,15 @@ class Table(ABC):
     """In a table of several files, the `ROW` at which each later file begins."""
     names: Counter[str]
     """Those of the layout, with how many columns have each."""
+    header: Sequence[str]
+    """The source's own names."""
+    routes: Routes
 
     def _read_header(self, header: Sequence[str], renaming: Renaming) -> list[str]:
         """The name under which each column of the source is read."""
-        check_renaming(header, renaming)
-        names = layout_names(header, renaming)
-        self._own_names = dict(zip(names, header, strict=True))
-        return names
+        self.header, self.routes, self._read_as = header, {}, layout_names(header, renaming)
+        self._own_names = dict(zip(self._read_as, header, strict=True))
+        return self._read_as
 
     def own_name(self, name: str) -> str:
         """What the source calls a column."""
@@ -45,8 +48,18 @@ class Table(ABC):
         if garbled := [name for name in kinds if NOT_UTF8 in name]:
             raise InputError(f"the name of the column {garbled[0]!r} is not UTF-8. Save the file as CSV in UTF-8.")
         if twice := [name for name in kinds if self.names[name] > 1]:
-            raise InputError(f"there are two columns {twice[0]!r}. Remove or rename one.")
+            raise InputError(f"there are two columns {twice[0]!r}. {self._fix_for_double(twice[0])}")
         self._load(kinds)
+
+    def _fix_for_double(self, name: str) -> str:
+        owners = [own for own, read_as in zip(self.header, self._read_as, strict=True) if read_as == name]
+        if len(set(map(normalised, owners))) < 2:
+            return "Remove or rename one."
+        both = f"Both {owners[0]!r} and {owners[1]!r} are read under that name."
+        if name == STATE:
+            return f"{both} Number their new names, as in '{STATE}_0' and '{STATE}_1'."
+        displaced = next((own for own in owners if normalised(own) == name), owners[0])
+        return f"{both} To leave one out, also {how_to_rename(displaced, None)}."
 
     def numbers(self, name: str, optional: bool = False) -> np.ndarray:
         """A column of finite numbers. Where it is `optional`, an empty cell is NaN."""
@@ -74,6 +87,9 @@ class Table(ABC):
         """Raise for the first row that `wrong` marks, if there is one."""
         if wrong.any():
             text, place = self._text_at(wrong, name), self._place(self.frame[ROW][int(wrong.argmax())])
+            if text.strip() == self.own_name(name):
+                problem = "repeats the header, as where files were joined"
+                fix = "Remove the row, or give the files as a list."
             missing = "the value is missing. Fill it in, or remove the row if it is no step."
             said = f"{text!r:.80} {problem}. {fix}" if text else missing
             others = f" {wrong.sum() - 1:,} more rows have a fault of this kind." * int(wrong.sum() > 1)

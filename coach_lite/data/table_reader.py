@@ -1,6 +1,7 @@
 """Reads logged episodes from Parquet files and DataFrames."""
 
 import os
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator
@@ -23,11 +24,11 @@ def _one_source(given: Any) -> str | GivenFrame:
 
 
 def _source(given: Any) -> Any:
-    if not isinstance(given, list | tuple):
+    if not isinstance(given, list | tuple | Iterator):
         return _one_source(given)
-    if not given:
+    if not (sources := [_one_source(item) for item in given]):
         raise InputError("must hold at least one table.")
-    return [_one_source(item) for item in given]
+    return sources
 
 
 class TableDataset(Dataset):

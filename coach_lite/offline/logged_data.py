@@ -7,8 +7,7 @@ from typing import Any
 import torch
 
 from ..acting.chosen_actions import acting, choices_in
-from ..data.any_dataset import as_dataset
-from ..data.base import DataContext
+from ..data.any_dataset import read_like
 from ..data.csv_writer import write_csv
 from ..data.recorder import record_steps
 from ..deployment.saved_runs import Preset, SavedRun
@@ -18,6 +17,7 @@ from ..off_policy_evaluation.estimates import Estimates, OffPolicyEvaluation
 from ..random_streams import Stream, apart, stream
 from ..references import blaming_users_code
 from ..storage.outputs import replacing
+from ..storage.stored_run import StoredRun
 from .batch_graph_manager import TRAINING_SHARE
 
 _STEPS_FOR_EACH_ENVIRONMENT = 10_000  # each one's last episode is cut off, so more of them suit only a long recording
@@ -69,15 +69,15 @@ def estimate(
 ) -> Estimates:
     """Off-policy estimates of a run's policy, on the episodes of `data` that a run with its ratio would hold out.
 
-    `data` is a data set, a DataFrame, a CSV or Parquet file, or a Parquet or Minari folder. `discount` defaults to
-    the agent's.
+    `data` is a data set, a DataFrame, a CSV or Parquet file, or a Parquet or Minari folder. All but the first are
+    read with the settings of the run's own data set. `discount` defaults to the agent's.
     """
     saved = SavedRun(run, checkpoint, preset)
     policy, ratio = saved.policy(), getattr(saved.params, "train_to_eval_ratio", 1)
     discount = policy.agent.discount.schedule.value(0) if discount is None else discount
     if not (0 <= epsilon <= 1 and 0 <= discount <= 1):
         raise InputError(f"epsilon and the discount must lie from 0 to 1, but are {epsilon} and {discount}.")
-    logged = as_dataset(data).build(DataContext(policy.spaces))
+    logged = read_like(data, _stored_dataset(saved.path), policy.spaces)
     notes = list(logged.notes)
     if getattr(saved.params, "train_to_eval_ratio", 0) == 1:
         notes.append("This run held nothing out. If it learned from this data, these figures are too hopeful.")
@@ -85,3 +85,9 @@ def estimate(
     evaluation = OffPolicyEvaluation(training, held_out, discount, epsilon)
     name = f"the policy {saved.checkpoint.path.name} of {saved.path}"
     return evaluation.estimate(partial(choices_in, policy), name) | {"notes": notes}
+
+
+def _stored_dataset(run: Path) -> dict[str, Any]:
+    """In its JSON form, because a `SavedRun` leaves it out and making it could import code."""
+    memory = StoredRun(run).tree["agent_params"].get("memory") or {}
+    return memory.get("load_memory_from_file_path") or {}

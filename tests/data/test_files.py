@@ -120,6 +120,7 @@ FAULTS = [
     (CLEAN.replace("feature_1", "feature_2"), "number 1 is missing"),
     (CLEAN.replace("feature_1", "featur_1"), "Call it 'state_feature_1'"),
     (with_column("Reward", *range(5)), "two columns 'reward'"),
+    (CLEAN + CLEAN.replace("\na,", "\nc,").replace("\nb,", "\nd,"), "row 7, .* repeats the header"),
     (with_column("done", 0, 1, 0, 0, 1), "ended or were cut off"),
     (with_column("terminated", 0, 1, 1, 0, 1), "row 4, column 'terminated'.*later rows"),
     (with_column("transition_number", 0, 1, 0, 1, 3), "row 6, column 'transition_number'"),

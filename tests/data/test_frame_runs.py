@@ -59,6 +59,17 @@ def test_estimates_take_frames_and_parquet(tmp_path):
 
 
 @pytest.mark.slow
+def test_estimates_read_a_table_as_the_run_did(tmp_path):
+    frame = log().rename(columns={"reward": "type", "terminated": "done"})
+    dataset = cl.TableDataset(frame, columns={"type": "reward"}, max_episode_steps=3)
+    result = offline(cl.BCAgentParameters(), dataset, updates=2).improve(tmp_path, **QUICK)
+    again = cl.estimate(tmp_path, frame)
+    assert again["estimates"] == result["off_policy_evaluation"]["estimates"]
+    assert "the run's own max_episode_steps and columns" in again["notes"][0]
+    assert cl.estimate(tmp_path, log().assign(episode_id=pd.RangeIndex(60) // 3))["episodes"] == 4
+
+
+@pytest.mark.slow
 def test_a_sweep_takes_the_frame_to_its_runs_and_refuses_another(tmp_path):
     options = {"seeds": 1, "cores": 1, "eager": True, "quiet": True}
     (run,) = cl.sweep(cloning(log(), train_to_eval_ratio=1), tmp_path, **options)

@@ -10,6 +10,7 @@ import coach_lite as cl
 from coach_lite.data import room
 from coach_lite.data.base import DataContext
 from coach_lite.environments.capabilities import read_spaces
+from coach_lite.environments.codec import encode_observation
 from coach_lite.resources import Room
 
 pl, pd = pytest.importorskip("polars"), pytest.importorskip("pandas")
@@ -115,6 +116,41 @@ def test_structs_vectors_masks_and_successors(kept):
     assert data.probability.tolist() == [0.25, 0.75, 0.75, 0.25, 0.25]
 
 
+def test_a_logged_dict_is_an_observation_of_the_implied_space(kept):
+    states = [{"Fuel Left": step, "joint_1": 1, "joint_2": 2, "arm": {"Tip": [step, 0.5]}} for step in range(5)]
+    data = read(kept(with_states(obs=states)), definition=cl.SpacesDefinition(discrete_states={"Fuel Left": 5}))
+    expected = {"Fuel Left": 3, "joint_1": 1, "joint_2": 2, "arm.Tip": [3, 0.5]}
+    assert {key: array[3].tolist() for key, array in data.observation.items()} == expected
+    assert {key: array.tolist() for key, array in encode_observation(data.spaces, states[3]).items()} == expected
+
+
+@pytest.mark.parametrize(
+    ("state", "successor", "columns"),
+    [
+        ("x", "next_x", {"x": "state_feature"}),
+        ("x", "next_x", {"x": "obs"}),
+        ("obs", "new_obs", {}),
+        ("obs", "obs_next", {}),
+    ],
+)
+def test_successors_follow_the_name_of_the_state(state, successor, columns):
+    frame = with_states(**{state: list(STATES), successor: [*STATES[1:], np.array([10.0, 11])]})
+    assert read(frame, columns=columns).final_observation["observation"][-1].tolist() == [10, 11]
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"a": "action_probabilty"}, "calls 'a' 'action_probabilty'.*Did you mean 'action_probability'"),
+        ({"a": "reward"}, r"Both 'reward' and 'a' .* columns=\{'reward': None\}"),
+        ({"a": "state_feature", "b": "state_feature"}, "Both 'a' and 'b' .* 'state_feature_1'"),
+    ],
+)
+def test_new_names_that_cannot_be_used(columns, message):
+    with pytest.raises(cl.InputError, match=message):
+        read(with_states(a=0.5, b=0.5, state_feature_c=0), columns=columns)
+
+
 def test_images_take_the_shape_of_the_task():
     images = np.arange(60, dtype=np.uint8).reshape(5, 2, 2, 3)
     space = gymnasium.spaces.Box(0, 255, (2, 2, 3), np.uint8)
@@ -154,7 +190,9 @@ def test_a_folder_is_one_table_and_a_list_is_several(tmp_path):
     for name in ("_SUCCESS", ".part-9.parquet", "README.md"):
         (tmp_path / name).touch()
     assert_is_the_log(read(tmp_path))
-    assert "1 episodes go on in the next file" in read(tmp_path, columns={"episode_id": None}).notes[-1]
+    for columns in ({}, {"episode_id": None}):
+        assert "1 episodes go on in the next file" in read(tmp_path, columns=columns).notes[-1]
+    assert read(tmp_path.glob("part-9*")).lengths.tolist() == [2, 1]
     assert read([tmp_path / "part-9.parquet", log()[3:]]).lengths.tolist() == [2, 1, 2]
     log(reward=[0, np.nan, 0, 0, 0], episode_id=[5, 5, 6, 6, 6]).to_parquet(tmp_path / "part-11.parquet")
     with pytest.raises(cl.InputError, match=r"row 1 \(counted from 0\) of part-11\.parquet, column 'reward'"):
@@ -194,6 +232,15 @@ def test_a_frame_is_read_as_it_was_given(make):
     assert_is_the_log(dataset.build(DataContext()))
     dataset.source = [frame]
     assert dataset.build(DataContext()).reward[0] == 99
+
+
+def test_a_table_in_the_wrong_place_is_pointed_to_the_right_one():
+    memory = cl.ExperienceReplayParameters()
+    for given, shown in ((log(), "frame"), (pl.from_pandas(log()), "frame"), ("log.parquet", "'log.parquet'")):
+        with pytest.raises(cl.InputError, match=rf"load_memory_from_file_path: .* TableDataset\({shown}\)"):
+            memory.load_memory_from_file_path = given
+    with pytest.raises(cl.InputError, match=r"filepath: .* TableDataset\(frame\)"):
+        cl.CsvDataset(log())
 
 
 def test_other_objects_are_refused():
