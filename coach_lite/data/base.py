@@ -73,6 +73,8 @@ class DataContext:
     environment: EnvironmentParameters | None = None
     has_borrowed_settings: bool = False
     """Whether a table's settings were written for another table, so that some may not apply."""
+    has_counted_actions: bool = False
+    """Whether `spaces` has only the actions that an earlier table showed."""
 
 
 class Dataset(Parameters):

@@ -46,6 +46,10 @@ def read_columns(params: TableSettings, context: DataContext, table: Table) -> L
         action_space = definition.action or _count_actions(table, actions, groups)
         spaces = layout.implied_spaces(groups, table.routes, action_space.leaves(), definition)
     layout.check_fit(groups, actions, spaces)
+    if context.has_counted_actions:
+        fix = "Give spaces_definition an action: DiscreteActionSpace, with the number of actions."
+        is_new = table.numbers(actions[0]) >= spaces.actions.choices[0]
+        table.refuse(is_new, actions[0], "is an action that the first table lacks", fix)
     observation, action = _observations(table, groups, spaces), _actions(table, actions, spaces)
     if spaces.masked and spaces.actions.is_discrete:
         table.refuse(~_taken(observation[MASK], action), actions[0], f"is forbidden by the row's {MASK}")

@@ -33,7 +33,9 @@ def read_tables(params: TableSettings, sources: Sequence[str | GivenFrame], cont
             raise InputError(f"cannot use {name}: {error}") from error
         except MemoryError:
             raise InputError(f"cannot use {name}: it does not fit into memory. {ADVICE}") from None
-        context = replace(context, spaces=parts[0].spaces)
+        if context.spaces is None:
+            is_declared = context.definition and context.definition.action
+            context = replace(context, spaces=parts[0].spaces, has_counted_actions=not is_declared)
     return joined(parts) if len(parts) > 1 else parts[0]
 
 

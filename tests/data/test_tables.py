@@ -202,6 +202,13 @@ def test_a_folder_is_one_table_and_a_list_is_several(tmp_path):
         read(tmp_path)
 
 
+def test_an_action_that_only_a_later_table_has():
+    tables = [log(), log(action=2)]
+    with pytest.raises(cl.InputError, match=r"index 1: .* the first table lacks\. .*DiscreteActionSpace"):
+        read(tables)
+    assert read(tables, definition=cl.SpacesDefinition(action=cl.DiscreteActionSpace(3))).action.max() == 2
+
+
 def test_a_folder_partitioned_by_episode(tmp_path):
     log(episode_id=[9, 9, 10, 10, 10]).to_parquet(tmp_path / "log", partition_cols=["episode_id"])
     assert_is_the_log(read(tmp_path / "log"))
