@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
+import torch
 
 from ..acting.policy import Policy
 from ..acting.trained_policy import RunOrPolicy, TrainedPolicy, folder_of
@@ -70,6 +71,16 @@ class SavedRun:
         """Whatever is made from the run's settings must be made within this block."""
         with redacting_errors(), self._run.own_code():
             yield
+
+    @contextmanager
+    def own_threads(self) -> Iterator[None]:
+        """Use no more threads than training did. On a busy machine, more make a small policy many times slower."""
+        available = torch.get_num_threads()
+        torch.set_num_threads(max(1, min(self.facts["threads"], available)))
+        try:
+            yield
+        finally:
+            torch.set_num_threads(available)
 
     def _read_preset(self, preset: Preset) -> None:
         vouched: set[str] = set()

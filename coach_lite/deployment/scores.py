@@ -82,8 +82,7 @@ def evaluate(
                     error.add_note("If the run's preset registers it, and you trust that, give it with --preset FILE.")
                 raise
         check_same_spaces(policy.spaces, environments.spaces)
-        stack.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(max(1, min(saved.facts["threads"], torch.get_num_threads())))
+        stack.enter_context(saved.own_threads())
         played = evaluation.evaluate(
             policy,
             environments,

@@ -51,7 +51,7 @@ def record(
     with saved.own_code(), replacing(Path(out)) as file, params.naming_settings(), apart(sequence, torch.device("cpu")):
         with blaming_users_code():
             environments = params.env_params.build(sequence, count)
-        with environments:
+        with environments, saved.own_threads():
             check_same_spaces(policy.spaces, environments.spaces)
             data = record_steps(environments, acting(policy, environments.num_envs), steps, epsilon, seed)
         write_csv(data, file)

@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from harness import manager, trained
 from offline.offline_cases import DISCOUNT, GREEDY, exact_values, offline, random_data, read, simulate
 from typer.testing import CliRunner
@@ -99,6 +100,15 @@ def test_record_then_learn_then_play(tmp_path):
         cl.record(source["path"], log)
     offline(cl.DQNAgentParameters(), cl.CsvDataset(log)).improve(tmp_path / "second", **QUICK)
     assert cl.evaluate(tmp_path / "second", 1, level="CartPole-v1")["evaluation_return"] >= 8
+
+
+def test_record_uses_no_more_threads_than_training_did(tmp_path):
+    source = offline(cl.BCAgentParameters(), random_data(), "CartPole-v1").improve(tmp_path / "run", **QUICK)
+    torch.set_num_threads(3)
+    seen = []
+    with torch.nn.modules.module.register_module_forward_hook(lambda *_: seen.append(torch.get_num_threads())):
+        cl.record(source["path"], tmp_path / "log.csv", steps=20)
+    assert seen[-20:] == [1] * 20 and torch.get_num_threads() == 3
 
 
 def test_an_agent_generates_the_same_data_each_time():
