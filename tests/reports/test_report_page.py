@@ -227,7 +227,7 @@ def test_unlike_presets_are_readable_at_every_width(tmp_path, open_report):
             run = write_run(tmp_path / name / str(seed), name, preset.env_params.level, seed, score)
             (run / "parameters.json").write_text(preset.model_dump_json())
     page = open_report()
-    for width in (1400, 700, 420):
+    for width in (1400, 1240, 700, 420):
         page.set_viewport_size({"width": width, "height": 800})
         page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
         for box in boxes(page, ":is(.ranking tbody :is(.method, .iqm, .words), .setting dt, .setting dd)"):
