@@ -10,7 +10,10 @@ def score_text(score: float) -> str:
 
 def limit_lines(result: dict[str, Any]) -> list[str]:
     """A line on each limit that the policy of this result was held against."""
-    return [
-        f"Evaluation {key}: {score_text(entry['mean'])} an episode, against a limit of {entry['limit']:g}."
-        for key, entry in result.get("limits", {}).items()
-    ]
+    return [_limit_line(key, **entry) for key, entry in result.get("limits", {}).items()]
+
+
+def _limit_line(key: str, mean: float | None, limit: float) -> str:
+    if mean is None:
+        return f"Evaluation {key}: unknown, since not every step had info[{key!r}]."
+    return f"Evaluation {key}: {score_text(mean)} an episode, against a limit of {limit:g}."

@@ -1,5 +1,6 @@
 """Scores a policy on environments of its own, without touching training."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import torch
 
 from ..environments.base import Environments, Episode
-from ..environments.step_info import sum_name
+from ..environments.step_info import sum_metrics, sum_name
 from ..environments.tensors.device_environments import DeviceEnvironments
 from ..metrics import Averages, Row
 from ..random_streams import apart
@@ -42,10 +43,14 @@ class Evaluation:
         return averages.drain() | ({"evaluation/capped_episodes": self.capped} if self.capped else {})
 
     def against(self, limits: dict[str, float]) -> dict[str, Any]:
-        """An entry "limits" for a result, with the mean sum of each limited key that the episodes had."""
-        means = {key: self.metrics().get(f"evaluation/{sum_name(key)}") for key in limits}
-        found = {key: {"mean": mean, "limit": limits[key]} for key, mean in means.items() if mean is not None}
-        return {"limits": found} if found else {}
+        """An entry "limits" for a result, with the mean sum of each limited key, or None if a step lacked that."""
+        if not (limits and self.episodes):
+            return {}
+        return {"limits": {key: {"mean": self._mean(sum_name(key)), "limit": limit} for key, limit in limits.items()}}
+
+    def _mean(self, metric: str) -> float | None:
+        values = [episode.metrics.get(metric, math.nan) for episode in self.episodes]
+        return None if math.isnan(mean := float(np.mean(values))) else mean
 
 
 @torch.no_grad()
@@ -71,14 +76,16 @@ def evaluate(
     with apart(sequence, policy.device):
         while left > 0:
             seeds, wanted = generator.integers(2**31, size=count).tolist(), range(min(left, count))
+            info_sums = {key: np.zeros(count) for key in environments.buffers.info}
             if play:
                 play.start(seeds)
                 ended = play.finish(wanted, cap)
             else:
                 environments.reset(seeds)
-                ended = _play(policy, environments, wanted, cap, deterministic, after_step or (lambda: None))
+                ended = _play(policy, environments, wanted, cap, deterministic, after_step or (lambda: None), info_sums)
             scores = environments.scores()
-            episodes = [ended.get(env) or Episode(env, scores[env], cap, {}) for env in wanted]
+            metrics = [sum_metrics({key: float(sums[env]) for key, sums in info_sums.items()}) for env in wanted]
+            episodes = [ended.get(env) or Episode(env, scores[env], cap, metrics[env]) for env in wanted]
             evaluation.episodes += episodes
             evaluation.capped += len(wanted) - len(ended)
             left -= len(episodes) if by_episodes else sum(episode.length for episode in episodes)
@@ -92,14 +99,20 @@ def _play(
     cap: int,
     deterministic: bool,
     after_step: Callable[[], None],
+    info_sums: dict[str, np.ndarray],
 ) -> dict[int, Episode]:
-    """The first episode of each wanted environment, if it ends within `cap` steps."""
+    """The first episode of each wanted environment, if it ends within `cap` steps.
+
+    Each step's info is added to `info_sums`, since the costs of an episode that is cut off count as its rewards do.
+    """
     staging, state = Staging(environments.buffers, policy.device), policy.initial_state(environments.num_envs)
     ended: dict[int, Episode] = {}
     for _ in range(cap):
         action, state = policy(staging.observation, state, deterministic)
         staging.host_action.copy_(action)
         ended = {episode.env: episode for episode in environments.step() if episode.env in wanted} | ended
+        for key, sums in info_sums.items():
+            sums += environments.buffers.info[key]
         after_step()
         if len(ended) == len(wanted):
             break

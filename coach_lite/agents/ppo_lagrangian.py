@@ -67,6 +67,7 @@ class LagrangianPPOAgent(PPOAgent):
 
     cost_limit: Tensor
     running_costs: Tensor
+    has_seen_end: Tensor
     smoothed_cost: Tensor
     integral: Tensor
     multiplier: Tensor
@@ -81,6 +82,7 @@ class LagrangianPPOAgent(PPOAgent):
         self.proportional_gain = Scheduled(algorithm.proportional_gain)
         self.register_buffer("cost_limit", torch.tensor(algorithm.cost_limit), persistent=False)
         self.register_buffer("running_costs", torch.zeros(context.num_envs))
+        self.register_buffer("has_seen_end", torch.tensor(False))
         self.register_buffer("smoothed_cost", torch.tensor(algorithm.cost_limit))
         self.register_buffer("integral", torch.tensor(algorithm.initial_multiplier))
         self.register_buffer("multiplier", torch.tensor(algorithm.initial_multiplier))
@@ -94,11 +96,14 @@ class LagrangianPPOAgent(PPOAgent):
         # An episode that was cut off after the last rollout has no `done` in this one.
         self.running_costs.masked_fill_(memory.starts_episode(rollout)[: self.context.num_envs], 0)
         sums, episodes = running_sums(cost, (~done).float(), self.running_costs), done.sum()
-        self.follow_cost((sums * done).sum() / episodes.clamp(min=1), is_measured=episodes > 0)
+        ended_cost, running_cost = (sums * done).sum() / episodes.clamp(min=1), self.running_costs.mean()
+        # Where episodes are long or endless, the running ones can be seen to break the limit before any has ended.
+        is_early_breach = ~self.has_seen_end.logical_or_(episodes > 0) & (running_cost > self.cost_limit)
+        self.follow_cost(torch.where(is_early_breach, running_cost, ended_cost), (episodes > 0) | is_early_breach)
         super().begin_round(memory)
 
     def follow_cost(self, episode_cost: Tensor, is_measured: Tensor) -> None:
-        """Take one step of the controller, unless no episode has ended."""
+        """Take one step of the controller, unless the cost could not be measured."""
         self.smoothed_cost.lerp_(episode_cost, _NEWEST_SHARE * is_measured)
         # A relative excess lets the same gains serve costs in any unit, and a limit of 0.
         size = torch.maximum(self.smoothed_cost.abs(), self.cost_limit).clamp(min=1e-8)

@@ -43,6 +43,11 @@ def sum_name(key: str) -> str:
     return f"episode_{key}"
 
 
+def sum_metrics(sums: Mapping[str, float]) -> dict[str, float]:
+    """An episode's sums as metrics. A sum is NaN, and left out, if a step lacked its key."""
+    return {sum_name(key): total for key, total in sums.items() if not math.isnan(total)}
+
+
 def read_entry(info: Mapping[str, Any], key: str) -> float:
     """One finite number from a step's info."""
     value = info[key]
@@ -82,4 +87,4 @@ class InfoReader:
 
     def metrics(self) -> dict[str, float]:
         """The episode's sum of each key that all its steps had."""
-        return {sum_name(key): total for key, total in self._sums.items() if not math.isnan(total)}
+        return sum_metrics(self._sums)

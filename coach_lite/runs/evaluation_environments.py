@@ -62,11 +62,12 @@ class EvaluationEnvironments(ExitStack):
         self._shares = bool(training and training.environments.identities() & self._only.identities())
 
     def _open(self, count: int, sequence: np.random.SeedSequence) -> Environments:
+        agent = self._params.agent_params
         beside = [*self._by_count.values(), *([self._training.environments] if self._training else [])]
         with (
             apart(sequence, self.trainer.device),
             indexed_from(sum(others.num_envs for others in beside)),
-            reading_info(self._params.agent_params.info_keys(), is_required=False),
+            reading_info(agent.info_keys(), is_required=bool(agent.episode_limits())),  # limits choose the best policy
         ):
             environments: Environments = self.enter_context(self._params.evaluated_in.build(sequence, count))
         return environments

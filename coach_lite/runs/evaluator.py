@@ -20,7 +20,7 @@ _EXCESS = "excess_over_limits"
 
 
 def _excess(metrics: Row, limits: dict[str, float]) -> float:
-    return sum(max(metrics.get(f"evaluation/{sum_name(key)}", 0) - limit, 0) for key, limit in limits.items())
+    return sum(max(metrics[f"evaluation/{sum_name(key)}"] - limit, 0) for key, limit in limits.items())
 
 
 def _rank(record: dict[str, float], score: str) -> tuple[float, ...]:
@@ -57,7 +57,7 @@ class Evaluator:
         if name not in metrics:
             return metrics
         record = {"steps": steps, name: metrics[name]}
-        if limits := self.trainer.params.agent_params.episode_limits():
+        if can_play and (limits := self.trainer.params.agent_params.episode_limits()):
             record[_EXCESS] = _excess(metrics, limits)
         if self.best is None or _rank(record, name) > _rank(self.best, name):
             self.best, path = record, self.checkpoints.named("best", steps)

@@ -54,12 +54,19 @@ def test_a_limit_of_0_is_kept_by_no_cost_and_broken_by_any():
 
 
 def test_an_episode_that_spans_rollouts_counts_once_and_whole():
-    trainer = run(lagrangian(cost_limit=1), Costly, steps=12, episodes=[[0] * 10])
-    close(trainer.agent.smoothed_cost, (1 + 55) / 2)
+    trainer = run(lagrangian(cost_limit=40), Costly, steps=12, episodes=[[0] * 10])
+    close(trainer.agent.smoothed_cost, (40 + 55) / 2)
     close(trainer.agent.running_costs, [1 + 2])
     metrics = trainer.metrics()
     assert metrics["training/episode_cost"] == 55
-    assert metrics["cost/multiplier"] == pytest.approx(1.1 * 27 / 28 / 3)  # the mean of three rounds
+    assert metrics["cost/multiplier"] == pytest.approx(1.1 * 7.5 / 47.5 / 3)  # the mean of three rounds
+
+
+def test_running_episodes_count_once_they_break_the_limit_but_only_until_one_has_ended():
+    endless = run(lagrangian(cost_limit=20), Costly, steps=8, episodes=[[0] * 99]).agent
+    close(endless.smoothed_cost, (20 + 36) / 2)
+    close(endless.multiplier, 1.1 * 8 / 28)
+    close(run(lagrangian(cost_limit=20), Costly, steps=12, episodes=[[0], [0] * 99]).agent.smoothed_cost, (20 + 1) / 2)
 
 
 def test_an_episode_that_is_cut_off_between_rollouts_adds_nothing_to_the_next():
@@ -129,7 +136,22 @@ def test_users_see_the_cost_of_the_evaluated_policy(tmp_path, capsys):
     assert "Evaluation cost: 6" in capsys.readouterr().out
     assert result["limits"] == {"cost": {"mean": 6, "limit": 5}} and result["best"]["excess_over_limits"] == 1
     assert cl.evaluate(tmp_path, preset=graph_manager)["limits"] == result["limits"]
-    assert "limits" not in cl.evaluate(tmp_path, preset=graph_manager, level=Script)
+    assert cl.evaluate(tmp_path, preset=graph_manager, level=Script)["limits"]["cost"]["mean"] is None
+
+
+@pytest.mark.slow
+def test_the_cost_of_an_evaluation_that_is_cut_off_counts(tmp_path):
+    graph_manager = manager(lagrangian(), Costly, steps=8, num_envs=2)
+    graph_manager.schedule_params.max_evaluation_episode_steps = 2
+    assert graph_manager.improve(tmp_path, eager=True)["limits"]["cost"]["mean"] == 1 + 2
+
+
+@pytest.mark.slow
+def test_a_run_is_not_evaluated_without_its_cost(tmp_path):
+    graph_manager = manager(lagrangian(), Costly, steps=8, num_envs=2)
+    graph_manager.evaluation_env_params = cl.GymVectorEnvironment(level=Script)
+    with pytest.raises(cl.RunError, match=r"info\['cost'\], but this step's info has no such key"):
+        graph_manager.improve(tmp_path, eager=True)
 
 
 @pytest.mark.slow
