@@ -4,6 +4,7 @@ import difflib
 
 import numpy as np
 
+from ..environments.given_objects import label
 from ..environments.precision import LARGE
 from ..errors import InputError
 from ..filters.base import ROUNDING, row_bounds
@@ -45,7 +46,7 @@ def read_columns(params: TableSettings, context: DataContext, table: Table) -> L
         definition = context.definition or SpacesDefinition()
         action_space = definition.action or _count_actions(table, actions, groups)
         spaces = layout.implied_spaces(groups, table.routes, action_space.leaves(), definition)
-    layout.check_fit(groups, actions, spaces)
+    layout.check_fit(groups, actions, spaces, _other_task_advice(context))
     if context.has_counted_actions:
         fix = "Give spaces_definition an action: DiscreteActionSpace, with the number of actions."
         is_new = table.numbers(actions[0]) >= spaces.actions.choices[0]
@@ -60,6 +61,14 @@ def read_columns(params: TableSettings, context: DataContext, table: Table) -> L
     return LoggedData(
         spaces, observation, action, reward, lengths, terminated, finals, has_final, *chances, (*notes, *assumed)
     )
+
+
+def _other_task_advice(context: DataContext) -> str:
+    """A preset that was given other data still has its own environment."""
+    if context.environment is None:
+        return ""
+    task = label(context.environment.level)
+    return f" If the data is not from {task}, give its task as the level, or set env_params=None to learn without one."
 
 
 def _missing(table: Table, name: str) -> InputError:

@@ -85,15 +85,17 @@ def state_groups(names: Collection[str], spaces: Spaces | None, routes: Routes, 
     return groups | ({MASK: mask} if mask and (spaces is None or spaces.masked) else {})
 
 
-def check_fit(groups: Groups, actions: list[str], spaces: Spaces) -> None:
+def check_fit(groups: Groups, actions: list[str], spaces: Spaces, advice: str) -> None:
     wanted = {key: leaf.size for key, leaf in spaces.observations.items()}
     wanted |= {MASK: sum(spaces.actions.choices)} if spaces.masked else {}
     if {key: len(columns) for key, columns in groups.items()} != wanted:
         needed = ", ".join(_span(state_names(key, size)) for key, size in wanted.items())
         found = ", ".join(map(_span, groups.values()))
-        raise InputError(f"the task needs the columns {needed}, but the data has {found}. Rename, add or remove some.")
+        problem = f"the task needs the columns {needed}, but the data has {found}."
+        raise InputError(f"{problem} Rename, add or remove some.{advice}")
     if len(actions) != spaces.actions.width:
-        raise InputError(f"the actions are {spaces.actions}, but the data has {_span(actions)}. Give a column to each.")
+        problem = f"the actions are {spaces.actions}, but the data has {_span(actions)}."
+        raise InputError(f"{problem} Give a column to each.{advice}")
 
 
 def implied_spaces(

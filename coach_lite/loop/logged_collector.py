@@ -10,6 +10,7 @@ from ..acting.policy import Policy
 from ..agents.plan import Cadence
 from ..data.logged import LoggedData
 from ..environments.base import Episode
+from ..environments.given_objects import label
 from ..errors import InputError
 from ..memories.context import DataSize
 from ..off_policy_evaluation.estimates import Estimates, OffPolicyEvaluation
@@ -38,7 +39,12 @@ class LoggedCollector(Collector):
         self.evaluation = OffPolicyEvaluation(training, held_out, discount, epsilon) if held_out else None
         self.description = f"none in training, which uses {len(training):,} of {len(data):,} logged steps"
         self.notes.append(f"The {len(data.lengths):,} logged episodes have a mean return of {data.returns.mean():.4g}.")
-        if not (can_play or self.evaluation):
+        if can_play:
+            self.notes.append(
+                f"The policy is made for {label(params.env_params.level)} and scored there. For data from another"
+                " task, give that as the level, or set env_params=None."
+            )
+        elif not self.evaluation:
             self.notes.append("With no environment and no held-out discrete actions, this run cannot score its policy.")
         self._data = training.learnable()
         size, cadence = DataSize(len(self._data), len(self._data.lengths)), Cadence(EnvironmentSteps(num_steps=1))

@@ -102,6 +102,16 @@ def test_record_then_learn_then_play(tmp_path):
     assert cl.evaluate(tmp_path / "second", 1, level="CartPole-v1")["evaluation_return"] >= 8
 
 
+def test_a_preset_that_is_given_other_data_names_its_own_task(tmp_path):
+    log = tmp_path / "log.csv"
+    log.write_text("episode_id,state_feature_0,action,reward\n0,0.5,0.1,1\n0,0.2,0.3,1\n")
+    preset = cl.load_preset("iql").override({"load_memory_from_file_path": cl.CsvDataset(log)})
+    with pytest.raises(cl.InputError, match=r"not from Pendulum-v1, .* env_params=None"):
+        preset.collector(0)
+    log.write_text(log.read_text().replace("_0,", "_0,state_feature_1,state_feature_2,").replace("\n0,", "\n0,0,0,"))
+    assert "made for Pendulum-v1" in " ".join(preset.collector(0).notes)
+
+
 def test_record_uses_no_more_threads_than_training_did(tmp_path):
     source = offline(cl.BCAgentParameters(), random_data(), "CartPole-v1").improve(tmp_path / "run", **QUICK)
     torch.set_num_threads(3)
