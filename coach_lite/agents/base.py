@@ -26,6 +26,7 @@ from .composition import (
     check_every_head_is_trained,
     check_network_names,
     find_branch,
+    image_notices,
     name_branches,
     plan_targets,
     refuse_recurrence_on_actions,
@@ -95,7 +96,7 @@ class Agent(nn.Module):
         self.targets = nn.ModuleDict()
         self.columns: dict[str, Leaf] = {}
         """The shape of each thing that `notes` returns. A subclass fills it in its constructor."""
-        self.notices: list[str] = []
+        self.notices = image_notices(self.networks)
         """What the user is told when training starts."""
         self.claimed: list[Branch] = []
         self._is_planned = False

@@ -7,6 +7,7 @@ from torch import nn
 
 from ..errors import suggest
 from ..functional.batches import Observation
+from ..networks.embedders import InputEmbedder
 from ..networks.head import Head
 from ..networks.middlewares import RecurrentMiddlewareParameters
 from ..networks.network import Branch, Network, NetworkParameters
@@ -22,6 +23,19 @@ def require_actions(agent: Parameters, actions: ActionSpace, fits: bool, wanted:
     if not fits:
         problem = f"{type(agent).__name__} needs {wanted}, but the actions are {actions}."
         raise agent.error("", f"{problem} Choose another agent, or change them with an output_filter.")
+
+
+def image_notices(networks: Mapping[str, Network]) -> list[str]:
+    """A line for each network that flattens a picture, as those of most presets do, since they are made for vectors."""
+    notices = []
+    for name, network in networks.items():
+        embedders = [part for part in network.modules() if isinstance(part, InputEmbedder)]
+        if keys := sorted({key for embedder in embedders for key in embedder.flat_images}):
+            notices.append(
+                f"The network {name!r} reads the image {keys[0]!r} as one flat vector. To convolve it, set the scheme"
+                f" of its embedder in network_wrappers.{name}.input_embedders_parameters to 'Medium'."
+            )
+    return notices
 
 
 def branches_of(networks: Mapping[str, Network]) -> list[Branch]:

@@ -44,6 +44,8 @@ class LayerNormMiddlewareParameters(FCMiddlewareParameters):
 class PQNAlgorithmParameters(RolloutAlgorithmParameters):
     """The settings of Q(lambda) on rollouts."""
 
+    elsewhere = {"n_step": "Use q_lambda, which mixes the returns of all lengths."}
+
     q_lambda: ScheduledFraction = 0.65
     """The weight of the next step's return against its highest value. 0 is one-step Q-learning."""
     optimization_epochs: Count = 2

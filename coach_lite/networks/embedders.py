@@ -96,6 +96,8 @@ class InputEmbedder(nn.Module):
         shaped = [reader for reader in readers if len(reader.shape) > 1]
         if not any(reader.layout for reader in readers):
             params.refuse_changed("image_layout", because="no observation here is an image that the scheme convolves")
+        self.flat_images = [reader.key for reader in vectors if _is_camera_image(leaves[reader.key])]
+        """The keys of the pictures that it reads as plain vectors, although they are large enough to convolve."""
         self.groups = nn.ModuleList(nn.ModuleList([reader]) for reader in shaped)
         self.stacks = nn.ModuleList(_shaped_stack(params, image_layers, reader, dense) for reader in shaped)
         if vectors:
@@ -128,12 +130,22 @@ def two_rows(leaf: Leaf, device: torch.device) -> Tensor:
     return torch.from_numpy(rows.astype(leaf.stored_dtype)).to(device)
 
 
+def _has_pixels(leaf: Leaf) -> bool:
+    return bool(leaf.dtype == np.uint8 and leaf.high.max() == 255)
+
+
+def _is_camera_image(leaf: Leaf) -> bool:
+    """A filter may have turned its pixels into floats, so the shape decides."""
+    has_channels = len(leaf.shape) == 3 and min(leaf.shape[0], leaf.shape[2]) <= _MOST_CHANNELS
+    is_picture = has_channels or (len(leaf.shape) == 2 and _has_pixels(leaf))
+    return is_picture and not leaf.categorical and _fits(convolutions(*_IMAGE_LAYERS["Medium"]), sorted(leaf.shape)[-2])
+
+
 class Scaling:
     """Turns an array into floats, with an embedder's rescaling, offset and clipping."""
 
     def __init__(self, params: InputEmbedderParameters, leaf: Leaf) -> None:
-        pixels = leaf.dtype == np.uint8 and leaf.high.max() == 255
-        self.rescaling = params.input_rescaling or (255.0 if pixels else 1.0)
+        self.rescaling = params.input_rescaling or (255.0 if _has_pixels(leaf) else 1.0)
         self.offset, self.clipping = params.input_offset, params.input_clipping
 
     def __call__(self, rows: Tensor) -> Tensor:
