@@ -1,6 +1,7 @@
 """`report`: read runs, compare them and write the files."""
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterable
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -44,7 +45,6 @@ def report(
     from .page.render import render_page
     from .table_csv import CSV_MARK, csv_parts
     from .terminal import print_report
-    from .watch import serve_until_interrupted
 
     page, figure_metrics = Path(out), list(figure_metrics)
     if page.suffix.lower() not in (".html", ".htm"):
@@ -63,9 +63,7 @@ def report(
     read = partial(compare, sources, baseline, skip=Path(figures) if figures else None)
     render = partial(render_page, generator=GENERATOR, smoothing=int(smoothing))
     if watch:
-        read()  # a wrong folder or baseline is refused now, in the terminal
-        pages = {"": lambda: render(read(), watched=True), "update": lambda: render(read(), with_scripts=False)}
-        serve_until_interrupted(pages, port or 0)
+        _watch(partial(read, watched=True), render, baseline, port or 0)
 
     comparison = read()
     files = {page: render(comparison), sheet: joined(csv_parts(comparison.table)).encode()}
@@ -74,6 +72,29 @@ def report(
     _write(files)
     print_report(comparison.table, comparison.left_out, [page, sheet, *([Path(figures)] if figures else [])])
     return comparison.table
+
+
+def _watch(read: Callable[[], "Comparison"], render: Callable[..., bytes], baseline: str | None, port: int) -> None:
+    from .styles import Style, style_at
+    from .terminal import printable
+    from .watch import serve_until_interrupted
+
+    styles: dict[str, Style] = {}
+
+    def latest() -> "Comparison":
+        comparison = read()
+        for method in comparison.methods:  # one that starts later must not take another's colour
+            method.style = styles.setdefault(method.name, style_at(len(styles)))
+        return comparison
+
+    first = latest().table.baseline  # a wrong folder or baseline is refused now, in the terminal
+    if baseline not in (None, first):
+        print(
+            printable(f"No run of {baseline!r} has started. Until one does, the baseline is {first!r}."),
+            file=sys.stderr,
+        )
+    pages = {"": lambda: render(latest(), watched=True), "update": lambda: render(latest(), with_scripts=False)}
+    serve_until_interrupted(pages, port)
 
 
 def _paper_files(comparison: "Comparison", folder: Path, metrics: list[str], smoothing: int) -> dict[Path, bytes]:

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
+from .logged_runs import ESTIMATE_METRIC, counts_updates
 from .runs import Run
 
 POINTS = 120
 BAND_SEEDS = 3
 MOST_SMOOTHING = 40
-AXIS_TITLES = {"steps": "environment steps", "seconds": "seconds"}
-LEADING_METRICS = ("training_return", "evaluation_return")
+LEADING_METRICS = ("training_return", "evaluation_return", ESTIMATE_METRIC)
 
 
 @dataclass
@@ -71,6 +71,13 @@ def curve(runs: list[Run], metric: str, axis: str) -> Curve | None:
     if len(grid) > POINTS:
         grid = np.linspace(logged.min(), logged.max(), min(POINTS, max(2, *(len(x) for x, _ in series))))
     return Curve(grid, np.array([_resample(x, y, grid) for x, y in series]))
+
+
+def axis_title(runs: list[Run], axis: str) -> str:
+    if axis != "steps":
+        return axis
+    units = {"updates" if counts_updates(run.settings) else "environment steps" for run in runs}
+    return " or ".join(sorted(units))
 
 
 def _logged(run: Run, metric: str, axis: str) -> tuple[np.ndarray, np.ndarray]:

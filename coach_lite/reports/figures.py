@@ -4,7 +4,6 @@ import io
 import math
 import re
 import textwrap
-from collections import Counter
 from collections.abc import Iterator
 
 import matplotlib
@@ -15,8 +14,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from .comparison import Comparison
-from .curves import AXIS_TITLES, BAND_SEEDS, Curve, curve
-from .methods import Method, levels_of
+from .curves import BAND_SEEDS, Curve, axis_title, curve
+from .methods import Method, levels_of, runs_on
 from .rows import Row
 from .scales import score_range
 from .styles import MARKERS, Style
@@ -93,12 +92,13 @@ def _curves(methods: list[Method], levels: list[str], metric: str, axis: str, sm
         if level in method.levels and (found := curve(method.levels[level], metric, axis))
     }
     drawn = list(dict.fromkeys(method for _, method in curves))
-    names = [textwrap.fill(_name_with_losses(method, levels), 42) for method in drawn]
+    names = [textwrap.fill(", ".join([method.name, *method.losses(levels)]), 42) for method in drawn]
     longest = max((len(line) for name in names for line in name.splitlines()), default=0)
     legend_columns = max(1, int(_width(len(levels)) / (0.45 + _CHARACTER * longest)))
     legend_rows = math.ceil(len(names) / legend_columns)
     legend_lines = legend_rows * max((name.count("\n") + 1.2 for name in names), default=0)
 
+    titles = [axis_title(runs_on(methods, level), axis) for level in levels]
     columns = 2 if len(levels) == 4 else min(3, len(levels))
     figure, panels = _panels(levels, columns, 1.9 if columns == 3 else 2.3, below=0.15 + _LINE * legend_lines)
     for place, (level, panel) in enumerate(zip(levels, panels, strict=True)):
@@ -107,9 +107,9 @@ def _curves(methods: list[Method], levels: list[str], metric: str, axis: str, sm
         panel.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
         if place % columns == 0:
-            panel.set_ylabel(textwrap.fill(metric, 28) + (f"\n(smoothed over {smoothing}%)" if smoothing else ""))
-        if place + columns >= len(levels):
-            panel.set_xlabel(AXIS_TITLES[axis])
+            panel.set_ylabel(_metric_label(metric) + (f"\n(smoothed over {smoothing}%)" if smoothing else ""))
+        if place + columns >= len(levels) or len(set(titles)) > 1:
+            panel.set_xlabel(titles[place])
         here = [method for method in drawn if (level, method) in curves]
         for order, method in enumerate(here):
             _draw_curve(panel, curves[level, method], method.style, (order + 0.5) / len(here))
@@ -123,6 +123,11 @@ def _curves(methods: list[Method], levels: list[str], metric: str, axis: str, sm
     return figure
 
 
+def _metric_label(metric: str) -> str:
+    lines = [metric] if len(metric) <= 28 else re.split("(?<=/)", metric)
+    return "\n".join(textwrap.fill(line, 28) for line in lines)
+
+
 def _draw_curve(panel: Axes, found: Curve, style: Style, phase: float) -> None:
     """`phase`, from 0 to 1, keeps the markers of different methods apart."""
     mean, margin = found.mean, found.margin
@@ -134,13 +139,6 @@ def _draw_curve(panel: Axes, found: Curve, style: Style, phase: float) -> None:
     if not found.complete.all():
         panel.plot(found.x, mean, alpha=0.4, **line)
     panel.plot(found.x, np.where(found.complete, mean, np.nan), **line)
-
-
-def _name_with_losses(method: Method, levels: list[str]) -> str:
-    """A curve is the mean of the runs that got so far, so its legend says how many did not."""
-    outcomes = [run.outcome for level in levels for run in method.levels.get(level, [])]
-    lost = Counter(outcome.state.value for outcome in outcomes if not outcome.finished)
-    return ", ".join([method.name, *(f"{count} {state}" for state, count in lost.items())])
 
 
 def _scores(comparison: Comparison) -> Figure:
@@ -181,6 +179,8 @@ def _key(comparison: Comparison) -> str:
     rows = comparison.table.rows
     key = "Final scores. Dots are runs, and the bar is their IQM"
     key += ", in its 95% interval." if any(row.iqm and row.iqm.low is not None for row in rows) else "."
+    if comparison.table.estimated_levels:
+        key += " On logged data, scores are off-policy estimates."
     if any(row.test and row.test.significant for row in rows):
         key += f" ↑ and ↓ are significantly better and worse than {comparison.table.baseline}."
     return key

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from .first_format import complete_settings
+from .logged_runs import is_estimated
 from .origins import add_origins
 from .outcomes import State
 from .read_values import add_read_values
@@ -16,6 +17,7 @@ from .styles import Style, style_at
 from .users_code import CODE, LEVEL_CODE
 
 UNSET = "(none)"
+_UNNAMED = "run"
 Key = TypeVar("Key", bound=Hashable)
 
 
@@ -31,6 +33,12 @@ class Method:
     def scores(self, level: str) -> list[float]:
         return [run.outcome.score for run in self.levels.get(level, []) if run.outcome.score is not None]
 
+    def losses(self, levels: Iterable[str]) -> list[str]:
+        """A curve is the mean of the runs that got so far, so its legend says how many did not."""
+        outcomes = [run.outcome for level in levels for run in self.levels.get(level, [])]
+        lost = Counter(outcome.state.value for outcome in outcomes if not outcome.finished)
+        return [f"{count} {state}" for state, count in lost.items()]
+
 
 def group_methods(runs: list[Run]) -> tuple[list[Method], list[LeftOut]]:
     """The methods in the order found, and the runs that only repeat a seed."""
@@ -40,7 +48,7 @@ def group_methods(runs: list[Run]) -> tuple[list[Method], list[LeftOut]]:
     add_changes(runs)
     methods: dict[str, Method] = {}
     repeats = []
-    for title, namesakes in _group(runs, lambda run: run.identity.label or run.identity.name).items():
+    for title, namesakes in _by_title(runs).items():
         for name, variant in _variants(title, namesakes).items():
             for stopped, part in sorted(_group(variant, lambda run: run.outcome.state is State.STOPPED).items()):
                 method = Method(f"{name} (stopped early)" if stopped else name, style_at(len(methods)), {})
@@ -52,6 +60,15 @@ def group_methods(runs: list[Run]) -> tuple[list[Method], list[LeftOut]]:
                 )
                 repeats += _add_seeds(method, part)
     return list(methods.values()), repeats
+
+
+def _by_title(runs: list[Run]) -> dict[str, list[Run]]:
+    """Runs that were given no name go by their agent's, if that tells them apart."""
+    titles = {run: run.identity.label or run.identity.name for run in runs}
+    agents = {run: run.settings["agent_params.type"] for run in runs if titles[run] == _UNNAMED}
+    if len(set(agents.values())) > 1:
+        titles |= {run: agent.removesuffix("AgentParameters") or agent for run, agent in agents.items()}
+    return _group(runs, titles.__getitem__)
 
 
 def _add_seeds(method: Method, runs: list[Run]) -> list[LeftOut]:
@@ -67,6 +84,15 @@ def _add_seeds(method: Method, runs: list[Run]) -> list[LeftOut]:
 
 def levels_of(methods: Iterable[Method]) -> list[str]:
     return sorted({level for method in methods for level in method.levels})
+
+
+def runs_on(methods: Iterable[Method], level: str) -> list[Run]:
+    return [run for method in methods for run in method.levels.get(level, [])]
+
+
+def estimated_levels(methods: Sequence[Method]) -> list[str]:
+    """Those that are data sets, on which the scores are off-policy estimates."""
+    return [level for level in levels_of(methods) if any(is_estimated(run.settings) for run in runs_on(methods, level))]
 
 
 def differing(runs: Sequence[Run]) -> list[str]:

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from ..errors import InputError
 from .files import json_object, read_file
+from .logged_runs import ESTIMATOR, HeldOut, StoredEstimate, StoredEstimates
 
 
 class State(Enum):
@@ -19,6 +20,7 @@ class State(Enum):
     FINISHED = "finished"
     STOPPED = "stopped early"
     UNEVALUATED = "finished without an evaluation"
+    UNESTIMATED = "finished without an estimate"
     NOT_FINITE = "finished without a finite score"
     DIVERGED = "diverged"
     ERROR = "failed with an error"
@@ -33,6 +35,7 @@ class Result(BaseModel):
     evaluation_episodes: int | None = None
     stopped_early: bool = False
     steps: int | None = None
+    off_policy_evaluation: StoredEstimates | None = None
 
 
 class Failure(BaseModel):
@@ -48,15 +51,17 @@ class Failure(BaseModel):
 class Outcome:
     state: State
     score: float | None = None
-    """The final evaluation return. No value from the middle of training stands in for it."""
+    """The final evaluation return, or its estimate. No value from the middle of training stands in for it."""
     episodes: int | None = None
     """How many episodes the score is the mean of."""
     steps: int | None = None
     cause: str = ""
+    held_out: HeldOut | None = None
+    """Only where the score is an estimate."""
 
     @property
     def finished(self) -> bool:
-        return self.state in (State.FINISHED, State.STOPPED, State.UNEVALUATED, State.NOT_FINITE)
+        return self.state in (State.FINISHED, State.STOPPED, State.UNEVALUATED, State.UNESTIMATED, State.NOT_FINITE)
 
     @property
     def failed(self) -> bool:
@@ -68,9 +73,10 @@ class Outcome:
         return self.score is None and not self.failed
 
 
-def read_outcome(directory: Path) -> Outcome:
+def read_outcome(directory: Path, is_estimated: bool) -> Outcome:
     if (directory / "result.json").exists():
-        return _finished(read_file(directory / "result.json", lambda path: Result.model_validate(json_object(path))))
+        result = read_file(directory / "result.json", lambda path: Result.model_validate(json_object(path)))
+        return _estimated(result) if is_estimated else _evaluated(result)
     if not (directory / "failure.json").exists():
         return Outcome(State.UNFINISHED)
     try:
@@ -83,10 +89,24 @@ def read_outcome(directory: Path) -> Outcome:
     return Outcome(State[failure.kind.upper()], steps=failure.steps, cause=cause)
 
 
-def _finished(result: Result) -> Outcome:
+def _evaluated(result: Result) -> Outcome:
     if result.evaluation_return is None:
         return Outcome(State.UNEVALUATED)
     if not math.isfinite(result.evaluation_return):
         return Outcome(State.NOT_FINITE)
-    state = State.STOPPED if result.stopped_early else State.FINISHED
-    return Outcome(state, result.evaluation_return, result.evaluation_episodes, result.steps)
+    return Outcome(_scored_state(result), result.evaluation_return, result.evaluation_episodes, result.steps)
+
+
+def _estimated(result: Result) -> Outcome:
+    if (stored := result.off_policy_evaluation) is None:
+        return Outcome(State.UNESTIMATED, cause="estimates need one Discrete action and held-out episodes")
+    figure = stored.estimates.get(ESTIMATOR, StoredEstimate())
+    if figure.value is None:
+        return Outcome(State.UNESTIMATED, cause=figure.refused)
+    interval = None if figure.low is None or figure.high is None else (figure.low, figure.high)
+    held_out = HeldOut(interval, stored.logged.get("return"))
+    return Outcome(_scored_state(result), figure.value, stored.episodes, result.steps, held_out=held_out)
+
+
+def _scored_state(result: Result) -> State:
+    return State.STOPPED if result.stopped_early else State.FINISHED

@@ -1,22 +1,34 @@
 """One row of the table: a method's figures on a level or across levels, and what the reader must know about them.
 
 A failed run ranks below every score. One whose outcome is unknown could rank anywhere, so it allows no comparison.
+Nor do off-policy estimates: all seeds share the error of the held-out episodes, which a test of ranks cannot see.
 """
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from .methods import Method
 from .outcomes import Outcome, State
 from .significance import RankTest, rank_test
-from .statistics import Estimate, estimate, interquartile_mean, probability_of_improvement
+from .statistics import Estimate, estimate, interquartile_mean, point_estimate, probability_of_improvement
 from .steering import BY_SEED
 
 Ranges = dict[str, tuple[float, float]]
 """For each level, the scores that become 0 and 1."""
 _LONGEST_CAUSE = 200
+_NO_IQM = "too many failures for an IQM"
+
+
+class Terms(NamedTuple):
+    """What holds for a whole section of the table."""
+
+    estimated: bool
+    unequal_episodes: bool
+    unequal_steps: bool
 
 
 @dataclass
@@ -55,14 +67,17 @@ class Row:
         return f"{self.scored_runs}{total}"
 
 
-def score_row(method: Method, baseline: Method, level: str | None, ranges: Ranges, unequal_episodes: bool) -> Row:
-    """`unequal_episodes` says that the scores in this part of the table rest on different numbers of episodes."""
+def score_row(method: Method, baseline: Method, level: str | None, ranges: Ranges, terms: Terms) -> Row:
     runs = [run for name in ranges for run in method.levels.get(name, [])]
     outcomes = [run.outcome for run in runs]
     iqm, improvement, test = None, None, None
     scores, remarks, caveats = [], [], []
     if gaps := _gaps(method, ranges):
         caveats += gaps if level is None else ["no final score"]
+    elif terms.estimated:
+        scores = [score for name in ranges for score in method.scores(name)]
+        iqm, remark = _iqm_of_estimates(outcomes)
+        caveats += filter(None, [remark])
     elif level is None and not _settled(method, ranges):
         remarks.append("no figure while seeds are missing")
     else:
@@ -70,18 +85,21 @@ def score_row(method: Method, baseline: Method, level: str | None, ranges: Range
         scores = [float(score) for score in np.concatenate(strata) if np.isfinite(score)]
         iqm, remark = _iqm(strata)
         remarks.append(remark)
-        if method is not baseline:
-            if obstacle := _obstacle(method, baseline, ranges):
-                remarks.append(obstacle)
-            else:
-                pairs = list(zip(strata, _strata(baseline, ranges), strict=True))
-                improvement, test = _improvement(pairs), rank_test(pairs)
+    only_failed = level is not None and all(outcome.failed for outcome in outcomes)
+    if method is not baseline and not terms.estimated and (scores or only_failed):
+        if obstacle := _obstacle(method, baseline, ranges):
+            remarks.append(obstacle)
+        else:
+            pairs = list(zip(_strata(method, ranges), _strata(baseline, ranges), strict=True))
+            improvement, test = _improvement(pairs), rank_test(pairs)
     caveats += _endings(method, ranges, outcomes)
     for ending in BY_SEED:
         if any(text.endswith(ending) for run in runs for text in run.settings.values()):
             caveats.append(f"steered {ending}")
-    if (episodes := _span([outcome.episodes for outcome in outcomes])) and unequal_episodes:
+    if (episodes := _span([outcome.episodes for outcome in outcomes])) and terms.unequal_episodes:
         caveats.append(f"scored on {episodes} episode{'s' * (episodes != '1')}")
+    if (steps := _span(trained_steps(outcomes))) and terms.unequal_steps:
+        caveats.append(f"trained for {steps} steps")
     scored = sum(outcome.score is not None for outcome in outcomes)
     return Row(
         level,
@@ -99,6 +117,11 @@ def score_row(method: Method, baseline: Method, level: str | None, ranges: Range
         scores=scores,
         test=test,
     )
+
+
+def trained_steps(outcomes: list[Outcome]) -> list[int]:
+    """Those of the runs that reached their planned end."""
+    return [outcome.steps for outcome in outcomes if outcome.state is State.FINISHED and outcome.steps]
 
 
 def _strata(method: Method, ranges: Ranges) -> list[np.ndarray]:
@@ -126,15 +149,32 @@ def _settled(method: Method, ranges: Ranges) -> bool:
 def _iqm(strata: list[np.ndarray]) -> tuple[Estimate | None, str]:
     iqm = estimate(interquartile_mean, strata)
     if iqm.value == -np.inf:
-        return None, "too many failures for an IQM"
+        return None, _NO_IQM
     if iqm.low == -np.inf:
         return Estimate(iqm.value), "too many failures for an interval"
     return iqm, ""
 
 
+def _iqm_of_estimates(outcomes: list[Outcome]) -> tuple[Estimate | None, str]:
+    """Each end of the interval is the IQM of that end of the runs' own intervals."""
+    failures = [-np.inf for outcome in outcomes if outcome.failed]
+    scores = [outcome.score for outcome in outcomes if outcome.score is not None]
+    value = point_estimate(interquartile_mean, [scores + failures])
+    if value == -np.inf:
+        return None, _NO_IQM
+    intervals = [outcome.held_out.interval for outcome in outcomes if outcome.held_out and outcome.held_out.interval]
+    if unreliable := len(scores) - len(intervals):
+        return Estimate(value), f"{unreliable} with an unreliable estimate"
+    low, high = (point_estimate(interquartile_mean, [[*ends, *failures]]) for ends in zip(*intervals, strict=True))
+    return Estimate(value, low, high), ""
+
+
 def _obstacle(method: Method, baseline: Method, ranges: Ranges) -> str:
     """Why the two cannot be compared, if they cannot."""
-    if _gaps(baseline, ranges):
+    level, *others = ranges
+    # On one level, any score beats a baseline whose runs have all failed.
+    beaten = not others and method.scores(level) and any(run.outcome.failed for run in baseline.levels.get(level, []))
+    if _gaps(baseline, ranges) and not beaten:
         return "the baseline has no score to compare"
     if not (_settled(method, ranges) and _settled(baseline, ranges)):
         return "no comparison while seeds are missing"
@@ -162,6 +202,6 @@ def _commonest_cause(outcomes: list[Outcome]) -> str:
     return causes.most_common(1)[0][0] + others if causes else ""
 
 
-def _span(numbers: list[int | None]) -> str:
+def _span(numbers: Sequence[int | None]) -> str:
     known = [number for number in numbers if number is not None]
     return " to ".join(f"{number:,}" for number in sorted({min(known), max(known)})) if known else ""

@@ -13,6 +13,7 @@ from ..secrets.messages import redacted
 from ..secrets.settings import anonymous
 from .change_log import CALLED, ChangeLog, read_changes
 from .files import json_object, read_file
+from .logged_runs import data_level, is_estimated, without_data_level
 from .metrics_file import read_metrics
 from .outcomes import Outcome, read_outcome
 from .settings import Settings, read_settings
@@ -126,7 +127,10 @@ def read_run(directory: Path, with_metrics: bool = True) -> Run:
     if fingerprint := identity.source.fingerprint:
         has_calls = any(change.path.startswith(CALLED) for change in changes)
         settings |= code_settings(fingerprint, identity.code_changes, has_calls)
-    outcome = read_outcome(directory)  # before the metrics: once there is a result, they are complete
+    if estimated := is_estimated(settings):
+        identity.level = data_level(settings)
+        settings, untyped = without_data_level(settings), without_data_level(untyped)
+    outcome = read_outcome(directory, estimated)  # before the metrics: once there is a result, they are complete
     metrics = {}
     if with_metrics and (outcome.finished or (directory / "metrics.csv").exists()):
         metrics = read_file(directory / "metrics.csv", lambda path: read_metrics(path, growing=not outcome.finished))

@@ -24,6 +24,8 @@ def score_range(section: Section) -> tuple[float, float] | None:
     scores = [score for row in section.rows for score in row.scores]
     if not scores:
         return None
+    # The interval of an off-policy estimate reaches beyond the scores.
+    scores += [end for row in section.rows for end in row.iqm or () if end is not None]
     low, high = min(scores), max(scores)
     span = max(high - low, _LEAST_SPAN * max(abs(low), abs(high))) or 1
     spare = (span - (high - low)) / 2

@@ -51,8 +51,7 @@ def probability_of_improvement(*strata: np.ndarray) -> np.ndarray:
 
 def estimate(statistic: Callable[..., np.ndarray], strata: Sequence[ArrayLike]) -> Estimate:
     """The statistic and, given enough seeds, its 95% percentile interval, resampling within each stratum."""
-    samples = [np.sort(np.asarray(stratum, dtype=float)).clip(min=_FAILURE) for stratum in strata]
-    value = _number(statistic(*samples))
+    samples, value = _samples(strata), point_estimate(statistic, strata)
     if min(map(len, samples)) < ENOUGH_SEEDS:
         return Estimate(value)
     interval = stats.bootstrap(
@@ -63,6 +62,14 @@ def estimate(statistic: Callable[..., np.ndarray], strata: Sequence[ArrayLike]) 
         rng=np.random.default_rng(0),
     ).confidence_interval
     return Estimate(value, _number(interval.low), _number(interval.high))
+
+
+def point_estimate(statistic: Callable[..., np.ndarray], strata: Sequence[ArrayLike]) -> float:
+    return _number(statistic(*_samples(strata)))
+
+
+def _samples(strata: Sequence[ArrayLike]) -> list[np.ndarray]:
+    return [np.sort(np.asarray(stratum, dtype=float)).clip(min=_FAILURE) for stratum in strata]
 
 
 def _number(figure: np.ndarray) -> float:

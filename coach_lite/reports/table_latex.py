@@ -53,7 +53,7 @@ def _caption(table: Table, methods: int) -> str:
         caption += f" Bold is the highest of the {methods} methods compared."
     if any(row.test and row.test.significant for row in table.rows):
         caption += rf" $\uparrow$ and $\downarrow$ are significantly better and worse than {_escaped(table.baseline)}."
-    elif any(row.test for row in table.rows):
+    elif any(row.test and row.test.p_value is not None for row in table.rows):
         caption += f" No difference from {_escaped(table.baseline)} is significant."
     return f"{caption} {_escaped(table.about_tests())}".strip()
 

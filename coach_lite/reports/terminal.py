@@ -19,13 +19,15 @@ def print_report(table: Table, left_out: list[LeftOut], written: list[Path]) -> 
         console.print(printable(section.title), style="bold")
         console.print(_grid(section, table.baseline))
         # Words go below the figures, where they have the whole width.
-        for line in _findings(section):
+        for line in [*filter(None, [section.remark]), *_findings(section)]:
             console.print(Padding.indent(printable(line), 2))
         for line in _by_words("Note on {methods}: {words}.", [(row.note, row) for row in section.rows]):
             console.print(Padding.indent(printable(line), 2), style="yellow")
         console.print()
     console.print(f"{printable(table.explanation())}\n", style="dim")
-    causes = [printable(f"Why {row.method} ended on {row.level}: {row.cause}") for row in table.rows if row.cause]
+    causes = [
+        printable(f"Why {row.method} lacks a score on {row.level}: {row.cause}") for row in table.rows if row.cause
+    ]
     for line in [*causes, *left_out_lines(left_out)]:
         console.print(line, style="yellow", soft_wrap=True)
     console.print(printable(f"Wrote {', '.join(map(str, written))}"), soft_wrap=True)

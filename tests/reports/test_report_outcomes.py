@@ -93,7 +93,25 @@ def test_the_top_row_shows_no_win_for_a_method_that_lacks_results(tmp_path, thir
     write_winner_on_two_levels(tmp_path, third)
     rows = rows_of(tmp_path, baseline=baseline)
     assert rows["new", None].iqm is None and rows["base", None].iqm is not None
-    assert all(row.improvement is None for (_, level), row in rows.items() if level in (None, "z"))
+    assert rows["new", None].improvement is None and rows["base", None].improvement is None
+
+
+@pytest.mark.parametrize("third", [[None] * 5, [], [9, *[None] * 4], ["diverged", *["interrupted"] * 4]], ids=str)
+@pytest.mark.parametrize("baseline", ["base", "new"])
+def test_a_level_has_no_comparison_while_results_are_lacking(tmp_path, third, baseline):
+    write_seeds(tmp_path, "base", "z", [1, 2])
+    write_seeds(tmp_path, "new", "y", [1])
+    write_seeds(tmp_path, "new", "z", third)
+    assert all(row.improvement is None for row in rows_of(tmp_path, baseline=baseline).values())
+
+
+def test_a_method_whose_runs_all_fail_loses_on_that_level(tmp_path):
+    write_seeds(tmp_path, "base", "x", [1, 2, 3, 4, 5])
+    write_seeds(tmp_path, "new", "x", ["diverged"] * 5)
+    loser, winner = rows_of(tmp_path)["new", "x"], rows_of(tmp_path, baseline="new")["base", "x"]
+    assert (loser.improvement.value, loser.verdict) == (0, "significantly worse")
+    assert (winner.improvement.value, winner.verdict) == (1, "significantly better")
+    assert loser.test.p_value == winner.test.p_value == pytest.approx(2 / 252)
 
 
 def test_failures_and_their_cause_are_in_every_form(tmp_path, outputs):
@@ -163,6 +181,14 @@ def test_scores_from_different_numbers_of_episodes_are_told_apart(tmp_path, outp
         amend(run / "parameters.json", schedule_params={"final_evaluation_episodes": episodes})
     assert [row.final_episodes for row in rows_of(tmp_path).values()] == ["20", "1"]
     assert all("scored on 20 episodes" in text and "scored on 1 episode" in text for text in outputs().values())
+
+
+def test_unequal_lengths_of_training_are_named(tmp_path, outputs):
+    write_seeds(tmp_path, "ppo", "x", [1], steps=1_001_472)
+    write_seeds(tmp_path, "sac", "x", [2], steps=1_000_000)
+    assert [row.note for row in rows_of(tmp_path).values()] == ["", ""]
+    write_seeds(tmp_path, "td3", "x", [3], steps=50_000)
+    assert all("for 50,000 steps" in text and "for 1,000,000" in text for text in outputs().values())
 
 
 def test_a_table_with_fewer_columns_from_an_earlier_report_is_replaced(tmp_path):

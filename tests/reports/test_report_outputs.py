@@ -1,4 +1,6 @@
 import csv
+import json
+import re
 import shutil
 import subprocess
 import sys
@@ -10,6 +12,7 @@ from typer.testing import CliRunner
 
 from coach_lite.commands.report import report as command
 from coach_lite.errors import InputError
+from coach_lite.reports import watch
 from coach_lite.reports.build import report
 from coach_lite.reports.exports import joined
 from coach_lite.reports.table_latex import latex_parts
@@ -96,6 +99,34 @@ def latex_of(folder):
 
 
 ODD_NAME = r"[\input{x}]_5%&$#^~<--"
+
+
+def test_the_highest_iqm_does_not_read_the_same_as_the_next(tmp_path):
+    write_scores(tmp_path, {"a": [500.0], "b": [499.98], "c": [20]})
+    (section,) = report(tmp_path, tmp_path / "r.html").sections()
+    assert [section.iqm(row).value for row in section.rows] == ["500.00", "499.98", "20.00"]
+
+
+def test_latex_denies_no_difference_that_could_not_be_tested(tmp_path):
+    write_scores(tmp_path, {"base": [1, 2, 3], "b": [7, 8, 9]})
+    assert "No difference" not in latex_of(tmp_path)
+
+
+def test_watching_waits_for_the_baseline_and_keeps_each_methods_colour(tmp_path, monkeypatch, capsys):
+    def colours(page):
+        data = json.loads(re.search(rb'id="data">(.*?)</script>', page)[1])
+        return {method["name"]: method["colour"] for method in data["methods"]}
+
+    def follow(pages, port):
+        before = colours(pages["update"]())
+        write_scores(tmp_path, {"a": [None]})
+        after = colours(pages["update"]())
+        assert after["b"] == before["b"] != after["a"]
+
+    monkeypatch.setattr(watch, "serve_until_interrupted", follow)
+    write_scores(tmp_path, {"b": [None]})
+    assert report(tmp_path, tmp_path / "r.html", baseline="a", watch=True).baseline == "a"
+    assert "No run of 'a' has started" in capsys.readouterr().err
 
 
 def test_latex_marks_the_results_and_keeps_names_as_text(tmp_path):

@@ -132,7 +132,7 @@ def test_names_stay_text_on_a_page_of_runs_in_progress(tmp_path, open_report):
     assert page.locator("img").count() == 0
     for place in ["#legend", "#curves figcaption", "#curves .ytitle", "#scores", "#settings", "#networks", "#runs"]:
         assert name in page.text_content(place)
-    assert saved_svg_text(page).count(name) == 3
+    assert " ".join(saved_svg_text(page)).count(name) == 3  # the legend wraps it
     assert "<i>foreign" in page.inner_text("#left-out")
     assert "2 unfinished" in page.inner_text("header")
     assert page.is_hidden("#trust-region")
@@ -167,6 +167,15 @@ def test_smoothing_draws_what_the_figures_do_and_the_saved_chart_follows(tmp_pat
         assert (f"training_return, smoothed over {percent}%" in svg.itertext()) == (percent > 0)
         paths.append(svg.find(".//{*}path[@class='js-line']").get("d"))
     assert len(set(paths)) == 3
+
+
+@pytest.mark.slow
+def test_a_saved_chart_names_the_lost_runs_and_the_unit_of_its_steps(tmp_path, open_report):
+    write_scores(tmp_path, {"iql": [1, None]})
+    for run in tmp_path.iterdir():
+        amend(run / "parameters.json", type="BatchRLGraphManager")
+    svg = ElementTree.parse(saved(open_report(), "#curves button").path()).getroot()
+    assert {"iql, 1 unfinished", "updates"} <= set(svg.itertext())
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ function unpack(method, level, metric) {
   const width = numbers.length / count;
   const row = (_, index) => Array.from(numbers.subarray(index * width, (index + 1) * width));
   const [x, ...seeds] = Array.from({ length: count }, row);
-  return { x, seeds, seedNames: runs.seeds };
+  return { x, seeds, seedNames: runs.seeds, losses: runs.losses };
 }
 
 function smoothed(seed, percent) {

@@ -14,6 +14,10 @@ class Holder(NamedTuple):
     """Empty where the method has the value on all its levels."""
 
 
+def holder(method: Method, levels: list[str]) -> Holder:
+    return Holder(method.name, () if len(levels) == len(method.levels) else tuple(levels))
+
+
 class Setting(NamedTuple):
     path: str
     values: dict[str, list[Holder]]
@@ -51,5 +55,5 @@ def _settings(methods: list[Method]) -> list[Setting]:
             for path_and_value in runs[0].settings.items():
                 levels_with[path_and_value].append(level)
         for (path, value), levels in levels_with.items():
-            values[path][value].append(Holder(method.name, () if len(levels) == len(method.levels) else tuple(levels)))
+            values[path][value].append(holder(method, levels))
     return [Setting(path, values[path]) for path in sorted(values, key=lambda path: path.removesuffix(".type"))]

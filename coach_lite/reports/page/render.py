@@ -9,14 +9,15 @@ import numpy as np
 from plotly.offline import get_plotlyjs
 
 from ..comparison import Comparison
-from ..curves import AXIS_TITLES, BAND_SEEDS, MOST_SMOOTHING, curve, student_factors
-from ..methods import Method, levels_of
+from ..curves import BAND_SEEDS, MOST_SMOOTHING, axis_title, curve, student_factors
+from ..methods import Method, levels_of, runs_on
+from ..metrics_file import AXES
 from ..outcomes import State
 from ..runs import Run
 from ..scales import score_scale
 from ..table_csv import csv_parts
 from ..table_latex import latex_parts
-from .differences import differences
+from .differences import Holder, differences, holder
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__, "."),
@@ -46,7 +47,7 @@ def render_page(
         score_scale=score_scale,
         styles={method.name: method.style for method in comparison.methods},
         differences=differences(comparison.methods),
-        graphs=_graphs(runs),
+        graphs=_graphs(comparison.methods),
         left_out=comparison.left_out,
     )
     return page.encode(errors="backslashreplace")
@@ -58,25 +59,27 @@ def _data(comparison: Comparison) -> dict[str, Any]:
     return {
         "levels": levels,
         "metrics": metrics,
-        "axisTitles": AXIS_TITLES,
+        "axisTitles": [
+            {axis: axis_title(runs_on(comparison.methods, level), axis) for axis in AXES} for level in levels
+        ],
         "studentFactors": [None if np.isnan(factor) else factor for factor in student_factors(most_seeds)],
         "exports": {"csv": csv_parts(comparison.table), "tex": latex_parts(comparison.table)},
         "methods": [
             {
                 "name": method.name,
                 **method.style._asdict(),
-                "levels": [_curves(method.levels.get(level, []), metrics) for level in levels],
+                "levels": [_curves(method, level, metrics) for level in levels],
             }
             for method in comparison.methods
         ],
     }
 
 
-def _curves(runs: list[Run], metrics: list[str]) -> dict[str, Any] | None:
-    if not runs:
+def _curves(method: Method, level: str, metrics: list[str]) -> dict[str, Any] | None:
+    if not (runs := method.levels.get(level)):
         return None
-    packed = {axis: [_pack(runs, metric, axis) for metric in metrics] for axis in AXIS_TITLES}
-    return {"seeds": [str(run.identity.seed) for run in runs], **packed}
+    packed = {axis: [_pack(runs, metric, axis) for metric in metrics] for axis in AXES}
+    return {"seeds": [str(run.identity.seed) for run in runs], "losses": method.losses([level]), **packed}
 
 
 def _pack(runs: list[Run], metric: str, axis: str) -> str | None:
@@ -88,10 +91,14 @@ def _pack(runs: list[Run], metric: str, axis: str) -> str | None:
     return base64.b64encode(rows.tobytes()).decode()
 
 
-def _graphs(runs: list[tuple[Method, Run]]) -> dict[str, dict[str, dict[str, None]]]:
-    """Each distinct network graph, the methods that use it, and on which levels."""
-    users: dict[str, dict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
-    for method, run in runs:
-        if run.identity.graph:
-            users[run.identity.graph][method.name][run.identity.level] = None
+def _graphs(methods: list[Method]) -> dict[str, list[Holder]]:
+    """Each distinct network graph, and the methods that use it."""
+    users = defaultdict(list)
+    for method in methods:
+        levels_with = defaultdict(list)
+        for level, runs in method.levels.items():
+            for graph in dict.fromkeys(run.identity.graph for run in runs if run.identity.graph):
+                levels_with[graph].append(level)
+        for graph, levels in levels_with.items():
+            users[graph].append(holder(method, levels))
     return users

@@ -11,7 +11,8 @@ function linesOf(methods, level, metric) {
 function learningChart(level) {
   const metric = () => byId("metric").value;
   const describe = () => figure(linesOf(shownMethods(), level, metric()), {
-    subject: metric(), title: metric(), spread: byId("spread").value, wantsLog: byId("log").matches(":checked:enabled"),
+    level, subject: metric(), title: metric(), spread: byId("spread").value,
+    wantsLog: byId("log").matches(":checked:enabled"),
   });
   return { title: level, level: () => level, metric, describe };
 }
@@ -26,7 +27,7 @@ function diagnosticChart(prefix) {
   const level = () => byId("level").value;
   const title = DIAGNOSTICS[prefix];
   const describe = () => figure(diagnosticLines(shownMethods(), level(), prefix), {
-    subject: level(), title, spread: "range", wantsLog: true, bound: prefix !== "kl",
+    level: level(), subject: level(), title, spread: "range", wantsLog: true, bound: prefix !== "kl",
   });
   return { title, level, metric: () => prefix, describe };
 }

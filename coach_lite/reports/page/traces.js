@@ -45,16 +45,17 @@ function traces({ method, label, curve, dash = "solid" }, spread, log) {
   const counts = present.map((ys) => `mean of ${ys.length} of ${seeds.length} seeds`);
   const complete = mean.map((y, at) => (present[at].length === seeds.length ? y : NaN));
   if (complete.some(Number.isNaN)) drawn.push(line(mean, 0.4, 2, counts));
-  return [...drawn, { ...line(complete, 1, 2, counts), showlegend: true, meta: label }];
+  return [...drawn, { ...line(complete, 1, 2, counts), showlegend: true, meta: [label, ...curve.losses].join(", ") }];
 }
 
 /** Each of the `lines` has a method, a label and a curve. An axis keeps its zoom until it shows something else. */
-function figure(lines, { subject, title, spread, wantsLog, bound }) {
+function figure(lines, { level, subject, title, spread, wantsLog, bound }) {
   const log = wantsLog && suitsLogScale(lines.map((line) => line.curve));
   const drawn = lines.flatMap((line) => traces(line, spread, log));
   drawn.sort((a, b) => ("fill" in b) - ("fill" in a)); // Bands go under every line.
 
   const against = byId("axis").value;
+  const unit = data.axisTitles[data.levels.indexOf(level)][against];
   const smoothing = byId("smoothing").valueAsNumber;
   const remarks = [smoothing && `smoothed over ${smoothing}%`, wantsLog && !log && "linear scale"].filter(Boolean);
   const axis = { gridcolor: "#eceff3", linecolor: "#b9c1cc", zeroline: false, automargin: true, visible: drawn.length > 0 };
@@ -63,7 +64,7 @@ function figure(lines, { subject, title, spread, wantsLog, bound }) {
   const layout = {
     margin: { l: 56, r: 12, t: 8, b: 44 },
     font: FONT,
-    xaxis: { ...axis, title: { text: data.axisTitles[against], standoff: 8 }, tickangle: 0, uirevision: against },
+    xaxis: { ...axis, title: { text: unit, standoff: 8 }, tickangle: 0, uirevision: against },
     yaxis: {
       ...axis, title: { text: plain([title, ...remarks].join(", ")), standoff: 8, font: { size: 12 } },
       type: log ? "log" : "linear", nticks: log ? 4 : 8, exponentformat: "e", minexponent: 5, minorloglabels: "complete",
