@@ -83,7 +83,7 @@ def full_replay(memory, size, folder):
         for _ in range(trainer.memory.rows):  # stepping the environment too would only take longer
             observe()
         notes, arrays = trainer.state()
-        saving = best_time(lambda: write_checkpoint(folder / "step", notes, trainer.policy, arrays))
+        saving = best_time(lambda: write_checkpoint(folder / "step", notes, trainer.policies, arrays))
         return best_time(trainer.learner.steps["update"], 300), saving
 
 

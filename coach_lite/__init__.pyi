@@ -423,7 +423,7 @@ from .projections.kl import KLProjectionParameters as KLProjectionParameters
 from .projections.wasserstein import WassersteinProjectionParameters as WassersteinProjectionParameters
 from .reports.build import report as report
 from .runs.callbacks import Callback as Callback
-from .runs.graph_manager import BasicRLGraphManager as BasicRLGraphManager
+from .runs.graph_manager import BasicRLGraphManager as BasicRLGraphManager, GraphManager as GraphManager
 from .runs.presets import list_presets as list_presets, load_preset as load_preset
 from .runs.resumption import resume as resume
 from .runs.validation import validate as validate

@@ -1,6 +1,6 @@
 """The whole way from a raw observation to the environment's action: filters, networks and exploration."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -148,6 +148,11 @@ class Policy(nn.Module):
         for name, network in agent.networks.items():
             lines += describe_network(name, network, name in agent.targets)
         return "\n".join([*lines, f"total: {count_weights(agent.online):,} weights"])
+
+
+def describe_policies(policies: Mapping[str, Policy]) -> str:
+    """The network graph of each, under its name if it has one."""
+    return "\n\n".join(f"{name}:\n" * bool(name) + policy.describe() for name, policy in policies.items())
 
 
 def _default_input_filter(env_params: EnvironmentParameters) -> InputFilter:

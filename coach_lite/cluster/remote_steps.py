@@ -18,12 +18,12 @@ from .connection import RETRIES, cluster_cores, connected
 from .ray_workers import EnvironmentActor, LostWorkerError, RayWorker
 
 if TYPE_CHECKING:
-    from ..runs.graph_manager import BasicRLGraphManager
+    from ..runs.graph_manager import GraphManager
 
 _SECONDS_FOR_CORES = 60
 
 
-def improve_on_ray(manager: "BasicRLGraphManager", address: str, **launch: Any) -> dict[str, Any]:
+def improve_on_ray(manager: "GraphManager", address: str, **launch: Any) -> dict[str, Any]:
     """Train as `manager.improve(**launch)` does, while a Ray cluster steps the environments.
 
     `address` is the HOST:PORT of a running cluster's head, or "auto". Learning stays in this process. If a worker is
@@ -41,7 +41,7 @@ def improve_on_ray(manager: "BasicRLGraphManager", address: str, **launch: Any) 
             return attempt.improve(launch)
 
 
-def _wanted_workers(manager: "BasicRLGraphManager") -> int | None:
+def _wanted_workers(manager: "GraphManager") -> int | None:
     from ..environments.batched import BatchedEnvironment
     from ..environments.gym import GymVectorEnvironment
 
@@ -59,7 +59,7 @@ def _wanted_workers(manager: "BasicRLGraphManager") -> int | None:
 class _Attempt(ExitStack, Callback):
     """The cores of one attempt. Training and evaluation take turns, so their workers share them."""
 
-    def __init__(self, manager: "BasicRLGraphManager", wanted: int | None) -> None:
+    def __init__(self, manager: "GraphManager", wanted: int | None) -> None:
         import ray
 
         super().__init__()

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from ..runs.graph_manager import BasicRLGraphManager
+    from ..runs.graph_manager import GraphManager
 
 Preset = Annotated[str, typer.Argument(help="A preset file, or the name of a shipped preset.", show_default=False)]
 Presets = Annotated[list[str], typer.Argument(help="Preset files, or names of shipped presets.", show_default=False)]
@@ -34,7 +34,7 @@ def assignments(settings: list[str] | None) -> dict[str, Any]:
 
 def configured(
     preset: str, level: str | None = None, steps: int | None = None, settings: list[str] | None = None
-) -> "BasicRLGraphManager":
+) -> "GraphManager":
     from ..runs.presets import load_preset
 
     return load_preset(preset).override(assignments(settings), level, steps)

@@ -11,7 +11,7 @@ from ..errors import InputError
 from .options import AcceptCodeChanges, Level, Settings, Steps, Threads, assignments, configured
 
 if TYPE_CHECKING:
-    from ..runs.graph_manager import BasicRLGraphManager
+    from ..runs.graph_manager import GraphManager
 
 
 def run(
@@ -74,7 +74,7 @@ def _is_kept(preset: str, out: Path) -> bool:
     return is_inside and (out / PARAMETERS).exists() and StoredRun(out).means_kept_code(preset)
 
 
-def _improve(manager: "BasicRLGraphManager", ray: str | None, launch: dict[str, Any]) -> None:
+def _improve(manager: "GraphManager", ray: str | None, launch: dict[str, Any]) -> None:
     if ray is None:
         manager.improve(**launch)
     else:

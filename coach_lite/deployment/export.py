@@ -21,13 +21,18 @@ from .saved_runs import Preset, SavedRun
 _OTHER_FLOATS = (torch.bfloat16, torch.float16, torch.float64)
 
 
-def export_onnx(run: RunOrPolicy, file: str | Path, checkpoint: str = "last", preset: Preset = None) -> dict[str, Any]:
-    """Write the file if it acts as the policy does. Returns its inputs and outputs, and the largest difference."""
+def export_onnx(
+    run: RunOrPolicy, file: str | Path, checkpoint: str = "last", preset: Preset = None, *, agent: str | None = None
+) -> dict[str, Any]:
+    """Write the file if it acts as the policy does. Returns its inputs and outputs, and the largest difference.
+
+    In a run with several agents, `agent` names the one whose policy is written.
+    """
     if Path(file).suffix.lower() != ".onnx":
         raise InputError(f"{file} does not end in .onnx. Name the file that the export is to write.")
     runtime, _ = import_extra("onnxruntime", "onnx"), import_extra("onnxscript", "onnx")
     saved = SavedRun(run, checkpoint, preset)
-    graph = FlatPolicy(_in_float32(saved.policy())).eval()
+    graph = FlatPolicy(_in_float32(saved.policy(agent))).eval()
     with saved.own_code(), replacing(Path(file)) as partial:
         _convert(graph).save(partial, external_data=False)
         options = runtime.SessionOptions()

@@ -1,6 +1,7 @@
 """Builds a run's policy from its settings, and gives it the weights of a checkpoint."""
 
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,30 +9,43 @@ import torch
 
 from ..acting.policy import Policy
 from ..acting.trained_policy import TrainedPolicy
-from ..environments.codec import spaces_from_json
 from ..errors import InputError
 from ..loop.settings import RunParameters
 from ..random_streams import Stream, apart, stream
 from ..references import blaming_users_code
 from ..secrets.messages import redacting_errors
 from ..storage.checkpoints import Checkpoint
-from ..storage.run_directory import RESULT, RUN, read_json
+from ..storage.policy_facts import read_policy_facts
+from ..storage.run_directory import RESULT, read_json
 
 
-def restored_policy(params: RunParameters, path: Path, facts: dict[str, Any], checkpoint: Checkpoint) -> Policy:
-    """The checkpoint's policy, on the CPU. It needs no environment, since the run's `facts` have the spaces."""
-    try:
-        spaces = spaces_from_json(facts["spaces"])
-    except (LookupError, TypeError, ValueError) as error:
-        raise InputError(f"the spaces in {path / RUN} are damaged. Restore the file.") from error
+def restored_policy(
+    params: RunParameters, path: Path, facts: dict[str, Any], checkpoint: Checkpoint, agent: str | None = None
+) -> Policy:
+    """What acts with the checkpoint's weights, on the CPU. It needs no environment, since `facts` have the spaces."""
+    spaces = {name: unit.spaces for name, unit in read_policy_facts(path, facts).items()}
+    return params.acting_policy(spaces, partial(_restored_unit, params, path, facts, checkpoint), agent)
+
+
+def restored_policies(
+    params: RunParameters, path: Path, facts: dict[str, Any], checkpoint: Checkpoint
+) -> dict[str, Policy]:
+    """The policy of each learning unit, by the unit's name."""
+    return {name: _restored_unit(params, path, facts, checkpoint, name) for name in read_policy_facts(path, facts)}
+
+
+def _restored_unit(
+    params: RunParameters, path: Path, facts: dict[str, Any], checkpoint: Checkpoint, name: str
+) -> Policy:
+    unit = read_policy_facts(path, facts)[name]
     with (
         redacting_errors(),
         params.naming_settings(),
         blaming_users_code(),
         apart(stream(0, Stream.WEIGHTS), torch.device("cpu")),
     ):
-        policy = Policy(params.agent_params, params.env_params, spaces, facts.get("lanes"))
-    checkpoint.load_policy(policy)
+        policy = Policy(params.learners()[unit.setting], params.env_params, unit.spaces, unit.lanes)
+    checkpoint.load_policy(policy, name)
     return policy.requires_grad_(False)
 
 

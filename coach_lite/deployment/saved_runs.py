@@ -17,7 +17,7 @@ from ..parameters import TAG, Parameters, as_json
 from ..provenance.fingerprint import ENVIRONMENT, POLICY, UNCALLED, Digests, UsersCode, changes
 from ..provenance.values import Values
 from ..references import resolve
-from ..runs.graph_manager import BasicRLGraphManager
+from ..runs.graph_manager import GraphManager
 from ..runs.presets import load_preset
 from ..secrets.messages import redacting_errors
 from ..secrets.settings import filled_from_environment, hidden
@@ -26,9 +26,9 @@ from ..storage.code_changes import changed_values, check_same_policy, earlier_fi
 from ..storage.run_directory import PARAMETERS
 from ..storage.stored_run import StoredRun, texts_in
 from ..system.console import quoted
-from .restored_policy import restored_policy
+from .restored_policy import restored_policies, restored_policy
 
-Preset = str | Path | BasicRLGraphManager | None
+Preset = str | Path | GraphManager | None
 _HARMLESS = re.compile(r"(coach_lite\.environments\.tasks\.[a-z]\w*|gymnasium\.wrappers(\.[a-z]\w*)?):[A-Z]\w*")
 
 
@@ -44,7 +44,7 @@ class SavedRun:
         self.path, self.facts = self._run.path, self._run.facts
         self._preset: Path | None = None
         self._unvouched: set[str] = set()
-        self._donor: BasicRLGraphManager | None = None
+        self._donor: GraphManager | None = None
         if self._run.means_kept_code(preset):
             self._preset = self._run.open_kept_code().preset
         with self.own_code():
@@ -55,11 +55,12 @@ class SavedRun:
             self.params = self._read_settings()
             if self._donor:
                 self.params.take_objects(self._donor)
-            if self.params.agent_params.dataset():  # a policy needs no data, so what the run names is never opened
-                self.params.agent_params.memory.load_memory_from_file_path = None  # type: ignore[attr-defined]
-            self.require_trust(self.params.agent_params)
-            self._run.require_whole(self.params.agent_params, "agent_params")
-            code = UsersCode(self.params, self._preset, ["agent_params"])
+            for location, learner in self.params.learners().items():
+                if replay := learner.replay_settings():  # a policy needs no data, so what the run names is never opened
+                    replay.load_memory_from_file_path = None
+                self.require_trust(learner)
+                self._run.require_whole(learner, location)
+            code = UsersCode(self.params.only_learners(), self._preset, [self.params.agents_setting])
             before = earlier_fingerprint(self.path, self.facts, code)
             check_same_policy(self.path, before, code)
             self._check_values(before, code)
@@ -86,7 +87,7 @@ class SavedRun:
         vouched: set[str] = set()
         if preset is not None:
             try:
-                manager = preset if isinstance(preset, BasicRLGraphManager) else load_preset(preset)
+                manager = preset if isinstance(preset, GraphManager) else load_preset(preset)
             except InputError as error:
                 error.add_note(f"The preset could not be loaded.{self._kept_code_advice()}")
                 raise
@@ -98,10 +99,10 @@ class SavedRun:
         named = list(_import_strings(self._run.tree))
         self._unvouched = set(filled_from_environment(named, trusted=False)) - vouched
 
-    def _read_settings(self) -> BasicRLGraphManager:
+    def _read_settings(self) -> GraphManager:
         tree = filled_from_environment(self._run.tree, trusted=bool(self._run.kept))
         try:
-            return BasicRLGraphManager.from_stored(tree)
+            return GraphManager.from_stored(tree)
         except InputError as error:
             if tags := [text for key, text in texts_in(tree) if key == TAG and ":" in text and text in str(error)]:
                 raise self._needs_preset(f"the class {tags[0]!r}") from error
@@ -118,7 +119,7 @@ class SavedRun:
                     again += f" In Python, that is level={name.rpartition(':')[2]}."
                 raise self._needs_preset(repr(name), again)
 
-    def playing_in(self, setting: str) -> BasicRLGraphManager:
+    def playing_in(self, setting: str) -> GraphManager:
         """The run's settings with this one of its environments as `env_params`, and no other."""
         params = self.params.revalidated()
         if params.lacks_objects() and self._run.kept and self._preset:
@@ -126,9 +127,7 @@ class SavedRun:
         params.env_params, params.evaluation_env_params = getattr(params, setting), None
         return params
 
-    def check_environment(
-        self, params: BasicRLGraphManager, given: Any = None, setting: str = "env_params"
-    ) -> list[str]:
+    def check_environment(self, params: GraphManager, given: Any = None, setting: str = "env_params") -> list[str]:
         """Refuse an untrusted or incomplete environment. Names and returns its changes from the run's `setting`."""
         self.require_trust(params.env_params, given)
         self._run.require_whole(params.env_params, "env_params")
@@ -173,10 +172,15 @@ class SavedRun:
             return ""
         return f" To execute the code that the run has kept, give its folder: --preset {quoted(self.path)}."
 
-    def policy(self) -> Policy:
-        """The checkpoint's policy, on the CPU. It needs no environment."""
+    def policy(self, agent: str | None = None) -> Policy:
+        """The checkpoint's policy, or that of one of its agents, on the CPU. It needs no environment."""
         with self.own_code():
-            return restored_policy(self.params, self.path, self.facts, self.checkpoint)
+            return restored_policy(self.params, self.path, self.facts, self.checkpoint, agent)
+
+    def policies(self) -> dict[str, Policy]:
+        """The policy of each learning unit, by the unit's name."""
+        with self.own_code():
+            return restored_policies(self.params, self.path, self.facts, self.checkpoint)
 
 
 def _import_strings(tree: Any) -> Iterator[str]:

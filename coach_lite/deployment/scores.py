@@ -20,7 +20,7 @@ from ..overrides import full_path
 from ..parameters import as_json
 from ..random_streams import Stream, apart, stream
 from ..references import blaming_users_code
-from ..runs.graph_manager import BasicRLGraphManager
+from ..runs.graph_manager import GraphManager
 from ..units import EnvironmentEpisodes
 from .saved_runs import Preset, SavedRun
 from .video import Video
@@ -73,7 +73,7 @@ def evaluate(
     with saved.own_code(), ExitStack() as stack:
         film = stack.enter_context(Video(Path(video), fps)) if video else None
         count = 1 if mode else params.evaluation_copies(episodes)
-        reading = reading_info(params.agent_params.info_keys(), is_required=False)
+        reading = reading_info(params.info_keys(), is_required=False)
         with params.naming_settings(), blaming_users_code(), apart(sequence, torch.device("cpu")), reading:
             try:
                 environments = stack.enter_context(params.env_params.build(sequence, count, *filter(None, [mode])))
@@ -103,11 +103,11 @@ def evaluate(
         "lengths": [episode.length for episode in played.episodes],
         "metrics": {name: mean for name, mean in played.metrics().items() if name != "evaluation_return"},
         "changed_code": changed_code,
-        **played.against(params.agent_params.episode_limits()),
+        **played.against(params.episode_limits()),
     }
 
 
-def _vouched_by(params: BasicRLGraphManager, settings: dict[str, Any], level: Any) -> list[Any]:
+def _vouched_by(params: GraphManager, settings: dict[str, Any], level: Any) -> list[Any]:
     """What the caller has named, and so trusts: as it was given, and as the settings now hold it."""
     code = [value for value in settings.values() if isinstance(value, type | FunctionType)]
     names = [f"{value.__module__}:{value.__qualname__}" for value in code]

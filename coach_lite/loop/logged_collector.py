@@ -18,7 +18,7 @@ from ..schedules import as_schedule
 from ..units import EnvironmentSteps
 from .collector import Collector
 from .role import SOLE, Role
-from .settings import RunParameters
+from .settings import SingleAgentParameters
 from .unit import LearningUnit
 from .unit_memory import check_takes_logged_data, prepare_loading
 
@@ -29,7 +29,9 @@ class LoggedCollector(Collector):
     steps_at_once = 1
     counts_updates = True
 
-    def __init__(self, params: RunParameters, data: LoggedData, ratio: float, epsilon: float, can_play: bool) -> None:
+    def __init__(
+        self, params: SingleAgentParameters, data: LoggedData, ratio: float, epsilon: float, can_play: bool
+    ) -> None:
         """It learns from the share `ratio` of the episodes. The rest judge the policy, with `epsilon` exploration."""
         super().__init__()
         self.spaces, self.can_play, self.notes = data.spaces, can_play, list(data.notes)

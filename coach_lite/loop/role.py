@@ -13,6 +13,11 @@ SOLE = ""
 """The name of a run's only unit, whose steps and episodes are the run's own."""
 
 
+def unit_prefix(name: str) -> str:
+    """What precedes the names of a unit's metrics and stored values."""
+    return "" if name == SOLE else f"{name}/"
+
+
 @dataclass(frozen=True)
 class Role:
     """The part that one unit plays: which agent learns it, what it sees and does, and in how many lanes."""

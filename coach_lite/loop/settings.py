@@ -1,9 +1,11 @@
 """The settings of a run besides its agent and its environment."""
 
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self
 
 from pydantic import NonNegativeInt, ValidationError, ValidationInfo, field_validator
 
+from ..acting.policy import Policy
 from ..agents.settings import AgentParameters
 from ..environments.base import EnvironmentParameters
 from ..environments.kinds import with_any_level
@@ -13,9 +15,11 @@ from ..environments.tensors.environment import TensorEnvironment
 from ..errors import InputError
 from ..parameters import Count, NonNegative, Parameters, Reference
 from ..random_streams import Stream, stream
+from ..spaces import Spaces
 from ..units import EnvironmentEpisodes, EnvironmentSteps, TrainingSteps
 from .collector import Collector
 from .environment_collector import EnvironmentCollector
+from .role import SOLE
 from .simulator_collector import SimulatorCollector
 from .tensor_collector import TensorCollector
 
@@ -93,12 +97,12 @@ class PresetValidationParameters(Parameters):
 
 
 class RunParameters(Parameters):
-    """All the settings of a run."""
+    """The settings that every run has. A subclass adds what learns, and says how it gathers experience."""
 
     elsewhere = {"eval_env": "Use evaluation_env_params, which also takes an environment alone."}
+    agents_setting: ClassVar[str]
+    """The name of the setting that holds what learns."""
 
-    agent_params: AgentParameters
-    """What learns."""
     env_params: EnvironmentParameters
     """What it learns on."""
     evaluation_env_params: EnvironmentParameters | None = None
@@ -155,16 +159,35 @@ class RunParameters(Parameters):
         for name, env in self.environments_by_setting().items():
             env.take_objects(given.get(name, donor.env_params))
 
+    def learners(self) -> dict[str, AgentParameters]:
+        """The settings of each agent that learns, by their dotted path."""
+        raise NotImplementedError
+
+    def path_of(self, learner: AgentParameters) -> str:
+        """The dotted path of one of the `learners`."""
+        return next(path for path, known in self.learners().items() if known is learner)
+
+    def only_learners(self) -> Self:
+        """These settings without any policy that does not learn, since a trained policy needs none to act."""
+        return self
+
+    def info_keys(self) -> list[str]:
+        """The numbers in each step's info that any agent learns from."""
+        return list(dict.fromkeys(key for learner in self.learners().values() for key in learner.info_keys()))
+
+    def episode_limits(self) -> dict[str, float]:
+        """For some of those keys, the most that an episode's sum may be on average."""
+        return {key: limit for learner in self.learners().values() for key, limit in learner.episode_limits().items()}
+
     def collector(self, seed: int) -> Collector:
-        """What the agent will learn from."""
-        if isinstance(self.env_params, TensorEnvironment):
-            heatup = self.schedule_params.heatup_steps.num_steps
-            return TensorCollector(self.agent_params, self.env_params, stream(seed, Stream.ENVIRONMENTS), heatup)
-        with reading_info(self.agent_params.info_keys()):
-            environments = self.env_params.build(stream(seed, Stream.ENVIRONMENTS))
-        if isinstance(environments, SimulatorEnvironments):
-            return SimulatorCollector(self.agent_params, self.env_params, environments)
-        return EnvironmentCollector(self.agent_params, self.env_params, environments)
+        """What the agents will learn from."""
+        raise NotImplementedError
+
+    def acting_policy(
+        self, spaces: Mapping[str, Spaces], policy_of: Callable[[str], Policy], agent: str | None
+    ) -> Policy:
+        """What acts outside training, for the `agent` that the user names. Each unit has `spaces` and a policy."""
+        raise NotImplementedError
 
     @classmethod
     def from_stored(cls, tree: dict[str, Any]) -> Self:
@@ -174,6 +197,43 @@ class RunParameters(Parameters):
         except ValidationError as report:
             problem = report.errors()[0]
             raise InputError(str(problem.get("ctx", {}).get("error", problem["msg"]))) from None
-        params.agent_params.algorithm.keep_stored_behaviour(params.env_params.num_envs)
+        if isinstance(params, SingleAgentParameters):
+            params.agent_params.algorithm.keep_stored_behaviour(params.env_params.num_envs)
         params.env_params.keep_stored_behaviour()
         return params
+
+
+class _OneAgent(Parameters):
+    """A base of its own puts this setting first."""
+
+    agent_params: AgentParameters
+    """What learns."""
+
+
+class SingleAgentParameters(RunParameters, _OneAgent):
+    """The settings of a run with one agent."""
+
+    agents_setting = "agent_params"
+
+    def learners(self) -> dict[str, AgentParameters]:
+        """The only agent."""
+        return {self.agents_setting: self.agent_params}
+
+    def collector(self, seed: int) -> Collector:
+        """The collector that suits the kind of environment."""
+        if isinstance(self.env_params, TensorEnvironment):
+            heatup = self.schedule_params.heatup_steps.num_steps
+            return TensorCollector(self.agent_params, self.env_params, stream(seed, Stream.ENVIRONMENTS), heatup)
+        with reading_info(self.info_keys()):
+            environments = self.env_params.build(stream(seed, Stream.ENVIRONMENTS))
+        if isinstance(environments, SimulatorEnvironments):
+            return SimulatorCollector(self.agent_params, self.env_params, environments)
+        return EnvironmentCollector(self.agent_params, self.env_params, environments)
+
+    def acting_policy(
+        self, spaces: Mapping[str, Spaces], policy_of: Callable[[str], Policy], agent: str | None
+    ) -> Policy:
+        """The only policy."""
+        if agent is not None:
+            raise InputError(f"this run has one agent, which has no name. Leave out the agent {agent!r}.")
+        return policy_of(SOLE)

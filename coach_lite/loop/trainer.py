@@ -126,6 +126,23 @@ class Trainer:
         return next(iter(self.units.values()))
 
     @property
+    def policies(self) -> dict[str, Policy]:
+        """Each unit's policy, by the unit's name."""
+        return {name: unit.policy for name, unit in self.units.items()}
+
+    def acting_policy(self, agent: str | None = None) -> Policy:
+        """What acts outside training, with the present weights."""
+        policies = self.policies
+        spaces = {name: policy.spaces for name, policy in policies.items()}
+        return self.params.acting_policy(spaces, policies.__getitem__, agent)
+
+    @property
+    def execution(self) -> str:
+        """How the steps run: the fastest way that any unit has."""
+        ways = {unit.fast_path.execution for unit in self.units.values()}
+        return next(way for way in ("compiled", "replayed", "eager") if way in ways)
+
+    @property
     def policy(self) -> Policy:
         """The only unit's filters, networks and exploration."""
         return self.unit.policy

@@ -14,7 +14,7 @@ from ..environments.base import EnvironmentParameters
 from ..environments.gym import GymVectorEnvironment
 from ..errors import InputError
 from ..loop.logged_collector import LoggedCollector
-from ..loop.settings import RunParameters, ScheduleParameters
+from ..loop.settings import ScheduleParameters, SingleAgentParameters
 from ..loop.trainer import Trainer
 from ..parameters import Count, Fraction
 from ..runs.graph_manager import BasicRLGraphManager
@@ -156,7 +156,7 @@ class BatchRLGraphManager(BasicRLGraphManager):
         assert agent is not None
         unused = type(schedule).model_fields.keys() - {"heatup_steps", "improve_steps"}
         schedule.refuse_changed(*sorted(unused), because="the generating agent is not evaluated")
-        params = RunParameters(agent_params=agent, env_params=self.env_params, schedule_params=schedule)
+        params = SingleAgentParameters(agent_params=agent, env_params=self.env_params, schedule_params=schedule)
         with Trainer(params, seed, threads=1) as trainer, trainer.streams:
             trainer.begin()
             while not trainer.finished:

@@ -14,7 +14,7 @@ from ..offline.batch_graph_manager import BatchRLGraphManager
 from ..overrides import set_setting, settings_in
 from ..references import SHIPPED_PRESETS
 from ..runs.given_environment import with_environment
-from ..runs.graph_manager import BasicRLGraphManager
+from ..runs.graph_manager import BasicRLGraphManager, GraphManager
 from ..runs.presets import load_preset
 from ..schedules import LinearSchedule
 from ..units import EnvironmentSteps
@@ -24,7 +24,7 @@ _EVALUATION_PERIOD = "schedule_params.steps_between_evaluation_periods.num_steps
 _MOST_EVALUATIONS = 25  # at ten episodes of 1,000 steps each, a quarter as many steps as a million of training
 
 
-def on_environment(preset: Any, env: Any) -> BasicRLGraphManager:
+def on_environment(preset: Any, env: Any) -> GraphManager:
     """The preset's graph manager with `env` as its environment, and without what was only true of its own."""
     manager = _graph_manager(preset, env)
     if env is None or (isinstance(env, str) and env == manager.env_params.level):
@@ -36,12 +36,12 @@ def on_environment(preset: Any, env: Any) -> BasicRLGraphManager:
     return with_environment(manager, env)
 
 
-def _graph_manager(preset: Any, env: Any) -> BasicRLGraphManager:
+def _graph_manager(preset: Any, env: Any) -> GraphManager:
     if isinstance(preset, str) and preset in gymnasium.registry and not Path(preset).is_file():
         raise InputError(f"the preset comes first and the environment second, as in cl.train('ppo_trl', {preset!r}).")
     if isinstance(preset, str | Path):
         return load_preset(preset)
-    if isinstance(preset, BasicRLGraphManager):
+    if isinstance(preset, GraphManager):
         return preset.revalidated()
     if isinstance(preset, type) and issubclass(preset, AgentParameters):
         raise InputError(f"the preset is the class {preset.__name__}. Give an instance: {preset.__name__}().")
@@ -58,8 +58,8 @@ def _graph_manager(preset: Any, env: Any) -> BasicRLGraphManager:
 
 
 def with_length(
-    manager: BasicRLGraphManager, settings: dict[str, Any], steps: int | None, stored: dict[str, Any] | None
-) -> tuple[BasicRLGraphManager, list[str]]:
+    manager: GraphManager, settings: dict[str, Any], steps: int | None, stored: dict[str, Any] | None
+) -> tuple[GraphManager, list[str]]:
     """A copy with these settings and this total of steps, and a line on each count that was fitted to the total.
 
     A count that `settings` gives is left alone. A run that is resumed keeps those of its `stored` settings.
@@ -78,7 +78,7 @@ def with_length(
     return manager.override(steps=steps), notes
 
 
-def _counts(manager: BasicRLGraphManager) -> Iterator[tuple[str, int]]:
+def _counts(manager: GraphManager) -> Iterator[tuple[str, int]]:
     """The counts of steps that were chosen for the preset's own length. The heat-up comes first."""
     schedule = manager.schedule_params
     if isinstance(schedule.heatup_steps, EnvironmentSteps):
@@ -87,13 +87,13 @@ def _counts(manager: BasicRLGraphManager) -> Iterator[tuple[str, int]]:
         assert period is not None
         if isinstance(period, EnvironmentSteps) or isinstance(manager, BatchRLGraphManager):
             yield _EVALUATION_PERIOD, period.num_steps
-    for path, value in list(settings_in(manager.agent_params, "agent_params")):
+    for path, value in list(settings_in(getattr(manager, manager.agents_setting), manager.agents_setting)):
         is_piece = ".schedules." in path  # a piece of a longer schedule, with a duration of its own
         if isinstance(value, LinearSchedule) and value.decay_steps and not is_piece:
             yield f"{path}.decay_steps", value.decay_steps
 
 
-def _fitted(manager: BasicRLGraphManager, path: str, count: int, steps: int) -> int:
+def _fitted(manager: GraphManager, path: str, count: int, steps: int) -> int:
     """The count, changed only as far as it would not fit the run."""
     heatup, own_length = manager.schedule_params.heatup_steps, manager.schedule_params.improve_steps
     if path == _HEATUP:

@@ -13,7 +13,7 @@ from ..errors import InputError, RunError
 from ..parameters import is_number
 from ..runs.callbacks import Callback, checked
 from ..runs.failures import RunInterruptedError
-from ..runs.graph_manager import BasicRLGraphManager
+from ..runs.graph_manager import GraphManager
 from ..runs.progress import Notices
 from ..storage.checkpoints import CheckpointFolder
 from ..storage.run_directory import PARAMETERS, RUN, read_facts, read_json
@@ -34,7 +34,7 @@ _KEYWORDS = {
 
 
 def train(
-    preset: str | Path | BasicRLGraphManager | AgentParameters,
+    preset: str | Path | GraphManager | AgentParameters,
     env: Any = None,
     *,
     steps: int | None = None,

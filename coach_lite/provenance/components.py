@@ -76,7 +76,7 @@ def given_objects(params: Parameters, parts: list[str]) -> dict[str, Any]:
 def _role_at(location: str) -> Role:
     if location.startswith(("env_params", "evaluation_env_params")):
         return Role.ENVIRONMENT
-    acts = location.startswith("agent_params") and not _ONLY_IN_TRAINING.search(location)
+    acts = location.startswith(("agent_params", "agents_params")) and not _ONLY_IN_TRAINING.search(location)
     return Role.POLICY if acts else Role.LEARNING
 
 

@@ -1,5 +1,6 @@
 """Decide which runs are seeds of one method. Runs that learn differently are never pooled on a level."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -65,10 +66,17 @@ def group_methods(runs: list[Run]) -> tuple[list[Method], list[LeftOut]]:
 def _by_title(runs: list[Run]) -> dict[str, list[Run]]:
     """Runs that were given no name go by their agent's, if that tells them apart."""
     titles = {run: run.identity.label or run.identity.name for run in runs}
-    agents = {run: run.settings["agent_params.type"] for run in runs if titles[run] == _UNNAMED}
+    agents = {run: _agent_classes(run) for run in runs if titles[run] == _UNNAMED}
     if len(set(agents.values())) > 1:
-        titles |= {run: agent.removesuffix("AgentParameters") or agent for run, agent in agents.items()}
+        titles |= agents
     return _group(runs, titles.__getitem__)
+
+
+def _agent_classes(run: Run) -> str:
+    paths = [path for path in run.settings if re.fullmatch(r"agent_params\.type|agents_params\.[^.]+\.type", path)]
+    return " and ".join(
+        dict.fromkeys(run.settings[path].removesuffix("AgentParameters") or run.settings[path] for path in paths)
+    )
 
 
 def _add_seeds(method: Method, runs: list[Run]) -> list[LeftOut]:

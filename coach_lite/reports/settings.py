@@ -43,7 +43,7 @@ class _Member(str):
 def read_settings(directory: Path) -> StoredSettings:
     """Every setting but the level."""
     values = read_file(directory / "parameters.json", lambda path: dict(_leaves(_value(anonymous(json_object(path))))))
-    if "agent_params.type" not in values:
+    if "agent_params.type" not in values and not any(path.startswith("agents_params.") for path in values):
         raise InputError("parameters.json: there are no agent_params, so these are not a run's settings.")
     if values.pop("env_params.level", None) == values.get("evaluation_env_params.level"):
         values.pop("evaluation_env_params.level", None)

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 
 from ..acting.device_play import DevicePlay
+from ..acting.evaluation import Evaluation, evaluate
 from ..environments.base import Environments
 from ..environments.fit import check_same_spaces
 from ..environments.levels import indexed_from
@@ -15,17 +16,19 @@ from ..loop.lending_collector import LendingCollector
 from ..loop.trainer import Trainer
 from ..random_streams import Stream, apart, stream
 from ..references import blaming_users_code
+from ..units import EnvironmentEpisodes, EnvironmentSteps
+from .arena import Arena
 from .compiled_evaluation import compiled_play, is_worth_compiling
 
 _SHARING = "To be scored in the training environments, leave out evaluation_env_params and num_evaluation_envs."
 
 
-class EvaluationEnvironments(ExitStack):
+class EvaluationEnvironments(Arena):
     """Any copies that could conflict with those of training are opened at once, so that a conflict shows now."""
 
     def __init__(self, trainer: Trainer, say: Callable[[str], None]) -> None:
-        super().__init__()
-        self.trainer, self.say = trainer, say
+        super().__init__(trainer)
+        self.say = say
         self._params, self._schedule = trainer.params, trainer.params.schedule_params
         self._training = trainer.collector if isinstance(trainer.collector, LendingCollector) else None
         self._by_count: dict[int, Environments] = {}
@@ -58,19 +61,28 @@ class EvaluationEnvironments(ExitStack):
             if training and (not isinstance(error, SettingError) or error.field == "level"):
                 error.add_note(f"That was while the copies for evaluation were opened beside training's. {_SHARING}")
             raise
-        check_same_spaces(self.trainer.policy.spaces, self._only.spaces, "the environment for evaluation")
+        check_same_spaces(self.trainer.acting_policy().spaces, self._only.spaces, "the environment for evaluation")
         self._shares = bool(training and training.environments.identities() & self._only.identities())
 
     def _open(self, count: int, sequence: np.random.SeedSequence) -> Environments:
-        agent = self._params.agent_params
+        params = self._params
         beside = [*self._by_count.values(), *([self._training.environments] if self._training else [])]
         with (
             apart(sequence, self.trainer.device),
             indexed_from(sum(others.num_envs for others in beside)),
-            reading_info(agent.info_keys(), is_required=bool(agent.episode_limits())),  # limits choose the best policy
+            reading_info(params.info_keys(), is_required=bool(params.episode_limits())),  # they choose the best policy
         ):
             environments: Environments = self.enter_context(self._params.evaluated_in.build(sequence, count))
         return environments
+
+    def evaluate(
+        self, length: EnvironmentEpisodes | EnvironmentSteps, sequence: np.random.SeedSequence, is_last: bool
+    ) -> Evaluation:
+        """Play the policy in the environments for this length."""
+        cap = self._schedule.max_evaluation_episode_steps
+        play = None if is_last else self.play  # the result must be what `cl.evaluate` gives
+        with self.playing(length.num_steps, sequence, is_last) as environments:
+            return evaluate(self.trainer.acting_policy(), environments, length, sequence, cap, play=play)
 
     def can_begin(self, waited: int) -> bool:
         """Whether an evaluation that fell due so many steps ago can begin. It may wait for the end of an episode."""

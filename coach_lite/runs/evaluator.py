@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..acting.evaluation import Evaluation, evaluate
+from ..acting.evaluation import Evaluation
 from ..acting.policy import Policy
 from ..environments.step_info import sum_name
+from ..loop.role import SOLE
 from ..metrics import Row
 from ..off_policy_evaluation.estimates import SCORE, Estimates, as_metrics
 from ..random_streams import Stream, apart, stream
 from ..storage.checkpoints import Checkpoint, CheckpointFolder, write_checkpoint
 from ..units import EnvironmentEpisodes, EnvironmentSteps
-from .evaluation_environments import EvaluationEnvironments
+from .arena import Arena
 
 _EXCESS = "excess_over_limits"
 
@@ -31,9 +32,7 @@ def _rank(record: dict[str, float], score: str) -> tuple[float, ...]:
 class Evaluator:
     """Plays a run's evaluations, and holds the record of the best policy."""
 
-    def __init__(
-        self, environments: EvaluationEnvironments, checkpoints: CheckpointFolder, say: Callable[[str], None]
-    ) -> None:
+    def __init__(self, environments: Arena, checkpoints: CheckpointFolder, say: Callable[[str], None]) -> None:
         trainer = self.trainer = environments.trainer
         self._environments, self.checkpoints, self.say = environments, checkpoints, say
         self.schedule = trainer.params.schedule_params
@@ -57,18 +56,18 @@ class Evaluator:
         if name not in metrics:
             return metrics
         record = {"steps": steps, name: metrics[name]}
-        if can_play and (limits := self.trainer.params.agent_params.episode_limits()):
+        if can_play and (limits := self.trainer.params.episode_limits()):
             record[_EXCESS] = _excess(metrics, limits)
         if self.best is None or _rank(record, name) > _rank(self.best, name):
             self.best, path = record, self.checkpoints.named("best", steps)
-            write_checkpoint(path, self.best | notes, self.trainer.policy)
+            write_checkpoint(path, self.best | notes, self.trainer.policies)
             self.checkpoints.keep_only("best", [path])
         return metrics
 
     def estimates(self) -> Estimates | None:
         """What held-out logged episodes say of the policy as it is now, if the run has any."""
         trainer, steps = self.trainer, self.trainer.counters.steps
-        if self._estimated[0] != steps:
+        if self._estimated[0] != steps and SOLE in trainer.units:
             self._estimated = steps, trainer.collector.estimate(trainer.policy, f"the policy after {steps:,} updates")
         return self._estimated[1]
 
@@ -83,7 +82,7 @@ class Evaluator:
         """An earlier version's estimate may be far too high, and no later policy would then replace its choice."""
         trainer, params = self.trainer, self.trainer.params
         with apart(stream(0, Stream.WEIGHTS), torch.device("cpu")):
-            policy = Policy(params.agent_params, params.env_params, trainer.policy.spaces)
+            policy = Policy(trainer.agent.params, params.env_params, trainer.policy.spaces)
         best.load_policy(policy)
         score = as_metrics(trainer.collector.estimate(policy, "the best policy")).get(SCORE)
         return None if score is None else best.notes | {SCORE: score}
@@ -92,9 +91,7 @@ class Evaluator:
         self, length: EnvironmentEpisodes | EnvironmentSteps, sequence: np.random.SeedSequence, is_last: bool = False
     ) -> Evaluation:
         cap = self.schedule.max_evaluation_episode_steps
-        play = None if is_last else self._environments.play  # the result must be what `cl.evaluate` gives
-        with self._environments.playing(length.num_steps, sequence, is_last) as environments:
-            evaluation = evaluate(self.trainer.policy, environments, length, sequence, cap, play=play)
+        evaluation = self._environments.evaluate(length, sequence, is_last)
         if evaluation.capped:
             self.say(f"{evaluation.capped} evaluation episodes were cut off at max_evaluation_episode_steps, {cap:,}.")
         return evaluation

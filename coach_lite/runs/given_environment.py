@@ -8,9 +8,9 @@ from ..environments.kinds import with_any_level
 from ..loop.settings import RunParameters
 
 if TYPE_CHECKING:
-    from .graph_manager import BasicRLGraphManager
+    from .graph_manager import GraphManager
 
-Manager = TypeVar("Manager", bound="BasicRLGraphManager")
+Manager = TypeVar("Manager", bound="GraphManager")
 
 
 def with_environment(graph_manager: Manager, env: Any) -> Manager:

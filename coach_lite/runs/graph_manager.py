@@ -7,10 +7,11 @@ from typing import Any, ClassVar, Self
 import torch
 from pydantic import PrivateAttr
 
-from ..acting.policy import Policy
+from ..acting.policy import Policy, describe_policies
 from ..acting.trained_policy import RunOrPolicy, TrainedPolicy, folder_of
 from ..errors import InputError
-from ..loop.settings import RunParameters
+from ..loop.role import SOLE
+from ..loop.settings import RunParameters, SingleAgentParameters
 from ..overrides import full_path, set_setting
 from ..parameters import as_json, with_types
 from ..provenance.fingerprint import UsersCode
@@ -30,8 +31,8 @@ from .session import Session
 from .tracking import trackers
 
 
-class BasicRLGraphManager(RunParameters):
-    """One agent in one kind of environment."""
+class GraphManager(RunParameters):
+    """What every kind of graph manager can do: change its settings, describe its networks, and train."""
 
     shortest_heatup: ClassVar[int] = 0
     """How far `train` may shorten the heat-up to fit a short run."""
@@ -83,7 +84,11 @@ class BasicRLGraphManager(RunParameters):
 
     def _with_batch_size_of_each_network(self, settings: dict[str, Any]) -> dict[str, Any]:
         """All networks must agree on their batch size, so its bare name means that of each."""
-        paths = [f"agent_params.network_wrappers.{name}.batch_size" for name in self.agent_params.network_wrappers]
+        paths = [
+            f"{path}.network_wrappers.{name}.batch_size"
+            for path, learner in self.learners().items()
+            for name in learner.network_wrappers
+        ]
         expanded: dict[str, Any] = {}
         for given, value in settings.items():
             expanded |= dict.fromkeys(paths if given == "batch_size" and len(paths) > 1 else [given], value)
@@ -99,17 +104,16 @@ class BasicRLGraphManager(RunParameters):
             blaming_users_code(),
             apart(stream(0, Stream.WEIGHTS), torch.device("cpu")),
         ):
-            return Policy(params.agent_params, params.env_params, params.spaces()).describe()
+            return describe_policies(params.untrained_policies())
 
     def note_secrets(self) -> None:
         """Look for secrets in the settings and in the user's code, so that no later message shows one."""
         hidden(as_json(self))
         UsersCode(self, self._preset).files()
 
-    def spaces(self) -> Spaces:
-        """The observation and action spaces, before any filter. The environment is made and closed to find them."""
-        with self.env_params.build(stream(0, Stream.WEIGHTS), 1) as environments:
-            return environments.spaces
+    def untrained_policies(self) -> dict[str, Policy]:
+        """A new policy for each learning unit, by the unit's name."""
+        raise NotImplementedError
 
     def improve(
         self,
@@ -152,3 +156,16 @@ class BasicRLGraphManager(RunParameters):
         with redacting_errors():
             session = Session(params, launch)
             return session.execute() | {"path": session.record.given_path}
+
+
+class BasicRLGraphManager(GraphManager, SingleAgentParameters):
+    """One agent in one kind of environment."""
+
+    def spaces(self) -> Spaces:
+        """The observation and action spaces, before any filter. The environment is made and closed to find them."""
+        with self.env_params.build(stream(0, Stream.WEIGHTS), 1) as environments:
+            return environments.spaces
+
+    def untrained_policies(self) -> dict[str, Policy]:
+        """A new policy for the environment's spaces."""
+        return {SOLE: Policy(self.agent_params, self.env_params, self.spaces())}

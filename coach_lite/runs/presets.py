@@ -12,7 +12,7 @@ from ..storage.run_directory import RUN
 from ..system.console import quoted
 
 if TYPE_CHECKING:
-    from .graph_manager import BasicRLGraphManager
+    from .graph_manager import GraphManager
 
 
 def _shipped_files() -> dict[str, Path]:
@@ -40,14 +40,14 @@ def find_preset(preset: str | Path) -> Path:
     raise InputError(f"{str(preset)!r} is neither a file nor a shipped preset. {advice}")
 
 
-def load_preset(preset: str | Path) -> "BasicRLGraphManager":
+def load_preset(preset: str | Path) -> "GraphManager":
     """The graph manager of a file or a shipped preset, as a copy that is free to change."""
-    from .graph_manager import BasicRLGraphManager
+    from .graph_manager import GraphManager
 
     file = find_preset(preset)
     with redacting_errors(), blaming_users_code():
         manager = getattr(load_file(file), "graph_manager", None)
-    if not isinstance(manager, BasicRLGraphManager):
+    if not isinstance(manager, GraphManager):
         raise InputError(f"{file} is not a preset. It must set `graph_manager = cl.BasicRLGraphManager(...)`.")
     manager = manager.revalidated()
     manager.name, manager._preset = manager.name or file.stem, file

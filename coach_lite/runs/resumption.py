@@ -17,7 +17,7 @@ from ..storage.resume_checks import PLATFORM
 from ..storage.run_directory import PARAMETERS, RUN
 from ..storage.stored_run import StoredRun, texts_in
 from .callbacks import Callback
-from .graph_manager import BasicRLGraphManager
+from .graph_manager import GraphManager
 from .presets import load_preset
 
 _NAME_PRESET = "Name its preset, or in Python call improve(resume=True) on its graph manager."
@@ -54,7 +54,7 @@ def reopened(
     steps: int | None,
     given: dict[str, Any],
     quiet: bool = False,
-) -> Iterator[tuple[BasicRLGraphManager, dict[str, Any]]]:
+) -> Iterator[tuple[GraphManager, dict[str, Any]]]:
     """The run's graph manager, and the arguments of `improve` that continue it, except where others are `given`."""
     if not ((path / RUN).is_file() and (path / PARAMETERS).is_file()):
         raise InputError(f"{path} holds no run to resume. To start one there, name a preset.")
@@ -80,7 +80,7 @@ def reopened(
         yield manager, launch
 
 
-def _manager(stored: StoredRun, quiet: bool) -> BasicRLGraphManager:
+def _manager(stored: StoredRun, quiet: bool) -> GraphManager:
     assert stored.kept
     has_custom_code = any((stored.index.fingerprint or {}).values())
     try:
@@ -96,16 +96,16 @@ def _manager(stored: StoredRun, quiet: bool) -> BasicRLGraphManager:
     return _from_settings(stored)
 
 
-def _with_present_code(stored: StoredRun) -> BasicRLGraphManager:
+def _with_present_code(stored: StoredRun) -> GraphManager:
     manager = _from_settings(stored)
     manager._preset = stored.loaded_preset()
     return manager
 
 
-def _from_settings(stored: StoredRun) -> BasicRLGraphManager:
+def _from_settings(stored: StoredRun) -> GraphManager:
     stored.import_classes()
     try:
-        return BasicRLGraphManager.from_stored(filled_from_environment(stored.tree, trusted=True))
+        return GraphManager.from_stored(filled_from_environment(stored.tree, trusted=True))
     except InputError as error:
         raise InputError(f"cannot resume {stored.path} from its folder alone: {error}\n{_NAME_PRESET}") from error
 

@@ -23,7 +23,7 @@ class Run:
 
     def __init__(self, training: "Training") -> None:
         self._training = training
-        self._policy: TrainedPolicy | None = None
+        self._policies: dict[str | None, TrainedPolicy] = {}
 
     def __setattr__(self, name: str, value: Any) -> None:
         if not name.startswith("_"):
@@ -53,10 +53,14 @@ class Run:
     @property
     def policy(self) -> TrainedPolicy:
         """Acts as the result of `load_policy` does, with the weights that the run has at each call."""
-        if self._policy is None:
-            self._policy = LivePolicy(self.trainer.policy, stream(self.seed, Stream.EVALUATION))
-            self._policy.path = self.path
-        return self._policy
+        return self.policy_of(None)
+
+    def policy_of(self, agent: str | None) -> TrainedPolicy:
+        """The same for one agent of a run that has several."""
+        if agent not in self._policies:
+            policy = LivePolicy(self.trainer.acting_policy(agent), stream(self.seed, Stream.EVALUATION))
+            policy.path, self._policies[agent] = self.path, policy
+        return self._policies[agent]
 
     @property
     def trainer(self) -> Trainer:

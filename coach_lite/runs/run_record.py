@@ -6,7 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
 
-from ..environments.codec import spaces_to_json
+from ..acting.policy import describe_policies
 from ..errors import InputError
 from ..loop.settings import RunParameters
 from ..loop.trainer import Trainer
@@ -26,6 +26,7 @@ from ..storage.code_changes import (
     note_values_left,
     training_changes,
 )
+from ..storage.policy_facts import policy_facts
 from ..storage.resume_checks import PLATFORM, check_length, check_same_run, doubtful_secrets
 from ..storage.run_directory import FAILURE, PARAMETERS, RESULT, RUN
 from .launch import Launch
@@ -134,8 +135,7 @@ class RunRecord(ExitStack):
         facts = {"format": files.FORMAT, "name": self._settings["name"] or "run", "seed": self.seed}
         facts |= {"device": trainer.device.type, "threads": trainer.threads, "start_from": source and source.as_posix()}
         facts["versions"] = {name: version(name) for name in ("coach_lite", "torch", "gymnasium", "numpy")}
-        facts["lanes"] = trainer.agent.context.num_envs  # a level that makes a batch chooses this itself
-        return facts | {"graph": redacted(trainer.policy.describe()), "spaces": spaces_to_json(trainer.policy.spaces)}
+        return facts | policy_facts(trainer) | {"graph": redacted(describe_policies(trainer.policies))}
 
     def _options(self, earlier: dict[str, Any]) -> dict[str, Any]:
         """What a resume from the folder repeats. It cannot make callbacks, so any that are gone are named."""

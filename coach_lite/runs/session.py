@@ -90,16 +90,18 @@ class Session:
             trainer = Trainer(self._params, self.record.seed, self.launch.device, self.record.threads)
         self._stack.enter_context(trainer)
         self._stack.enter_context(trainer.streams)  # callbacks draw from them too, and so repeat with the seed
-        extra_state(trainer.policy)  # what no checkpoint could hold is refused before any work is done
+        for policy in trainer.policies.values():
+            extra_state(policy)  # what no checkpoint could hold is refused before any work is done
         steering = Steering(trainer)
         if checkpoint:
-            checkpoint.load_policy(trainer.policy)
+            for unit, policy in trainer.policies.items():
+                checkpoint.load_policy(policy, unit)
             steering.restore(checkpoint.changed_settings)
         else:
             with self._params.naming_settings():
                 trainer.collector.check_for_training()
             if self.launch.start_from:
-                take_weights(trainer.policy, self.launch.start_from, trainer.agent.context.num_envs)
+                take_weights(trainer.policies, self.launch.start_from)
         self._training = self._stack.enter_context(Training(trainer, steering, self.record, self._say))
         return self._training
 
@@ -164,7 +166,7 @@ class Session:
             "capped_episodes": final.capped,
             "stopped_early": training.stopped,
             "best": evaluator.best,
-            **final.against(training.trainer.params.agent_params.episode_limits()),
+            **final.against(training.trainer.params.episode_limits()),
         }
         if estimates:
             result["off_policy_evaluation"] = estimates

@@ -7,7 +7,9 @@ from contextlib import ExitStack
 from importlib.metadata import version
 from typing import Any
 
+from ..acting.policy import describe_policies
 from ..loop.counters import Interval
+from ..loop.role import SOLE
 from ..loop.trainer import Trainer
 from ..metrics import Row
 from ..steering.steering import Steering
@@ -67,17 +69,18 @@ class Training(ExitStack):
     def start(self, checkpoint: Checkpoint | None) -> None:
         """Compile, begin or go on from the checkpoint, and write the run's first files."""
         trainer, record = self.trainer, self.record
-        for note in (*trainer.collector.notes, *trainer.plan.notices):
+        notices = [notice for unit in trainer.units.values() for notice in unit.plan.notices]
+        for note in dict.fromkeys([*trainer.collector.notes, *notices]):
             self.say(note)
         if trainer.params.vis_params.print_networks_summary:
-            self.say(trainer.policy.describe())
+            self.say(describe_policies(trainer.policies))
         if not record.launch.eager:
             self._evaluation_environments.prepare_to_compile()
             trainer.compile(self.say)
         self._platform = {
             "device": trainer.device.type,
             "threads": trainer.threads,
-            "execution": trainer.fast_path.execution,
+            "execution": trainer.execution,
             "torch": version("torch"),
         }
         if checkpoint:
@@ -93,7 +96,8 @@ class Training(ExitStack):
 
     def _restore(self, checkpoint: Checkpoint) -> None:
         notes = checkpoint.notes
-        restarted = self.trainer.restore(notes["trainer"], checkpoint.training_state(self.trainer.learner))
+        learners = {name: unit.learner for name, unit in self.trainer.units.items()}
+        restarted = self.trainer.restore(notes["trainer"], checkpoint.training_state(learners))
         self.record.checkpoints.fall_back_to(checkpoint, self.say)
         self.seconds, self._unevaluated = notes["seconds"], notes.get("unevaluated_row")
         self._evaluation_due_at = notes.get("evaluation_due_at")
@@ -108,7 +112,8 @@ class Training(ExitStack):
     def train(self) -> None:
         """Train until the run is finished, stopped or interrupted, and save."""
         trainer, params, counters = self.trainer, self.trainer.params, self.trainer.counters
-        schedule, rollout = params.schedule_params, trainer.memory.round_steps or 1
+        schedule = params.schedule_params
+        rollout = (trainer.memory.round_steps or 1) if SOLE in trainer.units else 1  # others count steps of their own
         row_period = -(-params.vis_params.steps_between_metrics // rollout) * rollout
         rows = Interval(EnvironmentSteps(num_steps=row_period), counters)
         period = schedule.steps_between_evaluation_periods if schedule.evaluation_steps.num_steps else None
@@ -201,7 +206,7 @@ class Training(ExitStack):
         if again or self._saved != self._position():
             self.users_code_ran = True  # environments give their state
             state, arrays = self.trainer.state()
-            write_checkpoint(folder.named("step", self.steps), self._notes(state), self.trainer.policy, arrays)
+            write_checkpoint(folder.named("step", self.steps), self._notes(state), self.trainer.policies, arrays)
             self._saved = self._position()
         kept = self.trainer.params.checkpoint_params.checkpoints_to_keep
         folder.keep_only("step", folder.newest_first("step")[:kept])

@@ -9,7 +9,7 @@ from typing import Any
 from ..metrics import Row
 from ..off_policy_evaluation.estimates import score_of
 from .callbacks import Callback
-from .graph_manager import BasicRLGraphManager
+from .graph_manager import GraphManager
 
 EVALUATIONS = 10
 
@@ -63,7 +63,7 @@ class _Judge(Callback):
         return all(fmean(row.get(name, math.inf) for row in rows) <= most for name, most in self.max_metrics.items())
 
 
-def check_has_pass_mark(manager: BasicRLGraphManager) -> None:
+def check_has_pass_mark(manager: GraphManager) -> None:
     marks, schedule = manager.preset_validation_params, manager.schedule_params
     with manager.naming_settings():
         if not marks.test:
@@ -72,7 +72,7 @@ def check_has_pass_mark(manager: BasicRLGraphManager) -> None:
             raise schedule.error("steps_between_evaluation_periods", "must be set, since passing takes 10 evaluations.")
 
 
-def validate(manager: BasicRLGraphManager, seed: int = 0, **launch: Any) -> Verdict:
+def validate(manager: GraphManager, seed: int = 0, **launch: Any) -> Verdict:
     """Train in a temporary folder until the mark is reached or the budget is spent. `launch` goes to `improve`."""
     check_has_pass_mark(manager)
     marks = manager.preset_validation_params

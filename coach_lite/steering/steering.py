@@ -8,7 +8,9 @@ import torch
 
 from ..acting.policy import Policy
 from ..errors import InputError
+from ..loop.role import unit_prefix
 from ..loop.trainer import Trainer
+from ..loop.unit import LearningUnit
 from ..metrics import Row
 from ..networks.module_embedder import lending_backbones
 from ..overrides import full_path, set_setting, settings_in
@@ -50,7 +52,12 @@ class _Setting:
 class Steering:
     def __init__(self, trainer: Trainer) -> None:
         self.trainer, self.params = trainer, trainer.params
-        self.holders = Holders(policy=trainer.policy, memory=trainer.memory, learner=trainer.learner)
+        parts = {
+            unit_prefix(name) + part: getattr(unit, part)
+            for name, unit in trainer.units.items()
+            for part in ("policy", "memory", "learner")
+        }
+        self.holders = Holders(**parts)
         self._changed: dict[str, _Setting] = {}
         self._by_ending: dict[str, _Setting] = {}
 
@@ -79,8 +86,9 @@ class Steering:
 
     def metrics(self) -> Row:
         """The present value of each changed setting."""
+        root = f"{self.params.agents_setting}."
         return {
-            f"setting/{path.removeprefix('agent_params.')}": float(self.holders.get(setting.holders[0]).tensor)
+            f"setting/{path.removeprefix(root)}": float(self.holders.get(setting.holders[0]).tensor)
             for path, setting in self._changed.items()
         }
 
@@ -103,7 +111,8 @@ class Steering:
                 setting.surveyed = change["surveyed"]
             changed = self._changed.values()  # together, since a component may check one against another
             self.holders.assign({name: setting.value for setting in changed for name in setting.holders})
-        self.trainer.schedules.find()
+        for unit in self.trainer.units.values():
+            unit.schedules.find()
 
     def _find(self, ending: str) -> _Setting:
         if ending in self._by_ending:
@@ -113,21 +122,34 @@ class Steering:
 
     def _apply(self, setting: _Setting, old: Any) -> None:
         """Carry the value that the tree now has to the modules."""
-        new, schedules, counters = setting.value, self.trainer.schedules, self.trainer.counters
+        new, units, counters = setting.value, self._units_with(setting), self.trainer.counters
         self._check_kind(setting, old, new)
+        if not units:
+            raise setting.refusal(_NOT_HELD)
         if isinstance(new, Schedule):
-            new.value(1, schedules.total)  # refuses a schedule that needs a length which the run lacks
-        holders = setting.holders if setting.surveyed else self._survey(setting, old, new)
+            new.value(1, units[0].schedules.total)  # refuses a schedule that needs a length which the run lacks
+        holders = setting.holders
+        if not setting.surveyed:
+            holders = list(dict.fromkeys(name for unit in units for name in self._survey(unit, setting, old, new)))
         self.holders.assign(dict.fromkeys(holders, new))
         if old is None or isinstance(old, Schedule) or isinstance(new, Schedule):
-            schedules.find()
-            schedules.seek_acting(0 if counters.heating_up else counters.steps)
-            schedules.seek_learning(counters.steps_at_last_round)
+            for unit in units:
+                unit.schedules.find()
+                unit.schedules.seek_acting(0 if counters.heating_up else counters.steps)
+                unit.schedules.seek_learning(unit.counters.steps_at_last_round)
         if not setting.surveyed:
             for other in self._changed.values():  # a setting that was None no longer follows the one that stood in
                 other.holders = [name for name in other.holders if name not in holders]
             setting.holders = holders
             setting.surveyed = old is None or first_value(old) != first_value(new)  # or plain copies did not show
+
+    def _units_with(self, setting: _Setting) -> list[LearningUnit]:
+        """Those whose agent has the setting."""
+        units = self.trainer.units.values()
+        return [unit for unit in units if setting.path.startswith(f"{self._path_of(unit)}.")]
+
+    def _path_of(self, unit: LearningUnit) -> str:
+        return self.params.path_of(self.trainer.collector.roles[unit.name].agent_params)
 
     def _check_kind(self, setting: _Setting, old: Any, new: Any) -> None:
         if setting.path.startswith("env_params."):
@@ -143,15 +165,19 @@ class Steering:
         if setting.path == _DISCOUNT and getattr(self.trainer.collector, "evaluation", None):
             raise setting.refusal("the estimates from held-out episodes, which choose the best policy, depend on it.")
 
-    def _survey(self, setting: _Setting, old: Any, new: float | Schedule) -> list[str]:
-        """The holders of a setting, with a `Scheduled` first.
+    def _survey(self, unit: LearningUnit, setting: _Setting, old: Any, new: float | Schedule) -> list[str]:
+        """The holders of a setting in one unit, with a `Scheduled` first.
 
         Building the policy with each value runs the components' own checks, and shows all that the setting goes into.
         """
-        with lending_backbones(self.trainer.policy):
-            difference = Difference(self._policy_with(setting, old), self._policy_with(setting, new), old, new)
-        outside = [name for name in self.holders.made_from(old) if not name.startswith("policy.")]
-        scheduled = [*difference.scheduled, *outside]
+        with lending_backbones(unit.policy):
+            before, after = (self._policy_with(unit, setting, value) for value in (old, new))
+            difference = Difference(before, after, old, new)
+        prefix = unit_prefix(unit.name)
+        outside = [
+            name for name in self.holders.made_from(old) if name.startswith((f"{prefix}memory.", f"{prefix}learner."))
+        ]
+        scheduled = [*(prefix + name for name in difference.scheduled), *outside]
         if difference.added or (old is None and not scheduled):
             raise setting.refusal(f"the run started with {old}, which left it out. Start the run with another number.")
         if not (scheduled or setting.holders):
@@ -161,13 +187,14 @@ class Steering:
                 f"{difference.derived[0]} was worked out from it when the run started. Work that out from the"
                 " Scheduled where it is used, or in a method settings_changed() of the component."
             )
-        return list(dict.fromkeys([*setting.holders, *scheduled, *difference.copies]))
+        return [*setting.holders, *scheduled, *(prefix + name for name in difference.copies)]
 
-    def _policy_with(self, setting: _Setting, value: Any) -> Policy:
+    def _policy_with(self, unit: LearningUnit, setting: _Setting, value: Any) -> Policy:
         params = self.params.revalidated()
         set_setting(params, setting.path, _own_copy(value))
         with params.naming_settings(), blaming_users_code(), apart(stream(0, Stream.WEIGHTS), torch.device("cpu")):
-            return Policy(params.agent_params, params.env_params, self.trainer.policy.spaces)
+            learner = params.learners()[self._path_of(unit)]
+            return Policy(learner, params.env_params, unit.policy.spaces, unit.agent.context.num_envs)
 
 
 def _own_copy(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 import tempfile
 from collections import ChainMap
@@ -18,6 +19,7 @@ from torch import Tensor
 from ..acting.policy import Policy
 from ..errors import InputError, RunError
 from ..loop.learner import Learner
+from ..loop.role import SOLE, unit_prefix
 from ..off_policy_evaluation.estimates import score_of
 from ..schedules import Scheduled
 from ..steering.holders import Holders
@@ -29,6 +31,10 @@ from .run_directory import FORMAT, METRICS, RESULT, check_format
 MANIFEST, NOTES, POLICY, TRAINING = "manifest.json", "state.json", "policy.safetensors", "training.safetensors"
 CHANGED_SETTINGS = "changed_settings"
 _REPLACED = ".replaced"
+
+
+def _policy_file(unit: str) -> str:
+    return POLICY if unit == SOLE else f"policy.{unit}.safetensors"
 
 
 class DamagedCheckpointError(InputError):
@@ -65,19 +71,27 @@ class Checkpoint:
         """The arrays in one of its files, by name."""
         return _LazyArrays(self.file(name))
 
-    def weights(self) -> dict[str, Tensor]:
-        """The policy's state dict."""
-        return read_weights(self.file(POLICY))
+    @property
+    def units(self) -> list[str]:
+        """The names of the learning units whose policies it holds."""
+        files = (re.fullmatch(r"policy\.(.+)\.safetensors", name) for name in self.checksums)
+        return [file[1] for file in files if file] or [SOLE]
 
-    def training_state(self, learner: Learner) -> Mapping[str, np.ndarray]:
-        """The arrays that a trainer restores. The learner is first given a state for each weight that has one here."""
+    def weights(self, unit: str = SOLE) -> dict[str, Tensor]:
+        """The state dict of a unit's policy."""
+        return read_weights(self.file(_policy_file(unit)))
+
+    def training_state(self, learners: Mapping[str, Learner]) -> Mapping[str, np.ndarray]:
+        """The arrays that a trainer restores. Each learner is first given a state for each weight that has one here."""
         saved = self.arrays(TRAINING)
-        return ChainMap(fit_learner(learner, saved, "learner/"), saved)  # type: ignore[arg-type]
+        places = {unit: "learner/" if unit == SOLE else f"units/{unit}/learner/" for unit in learners}
+        migrated = [fit_learner(learner, saved, places[unit]) for unit, learner in learners.items()]
+        return ChainMap(*migrated, saved)  # type: ignore[arg-type]
 
-    def load_policy(self, policy: Policy) -> None:
+    def load_policy(self, policy: Policy, unit: str = SOLE) -> None:
         """Give the policy the saved weights, frozen as they were, and the values of its schedules and settings."""
         fix = "Use the settings and components that it was trained with."
-        saved = self.weights()
+        saved, prefix = self.weights(unit), unit_prefix(unit)
         separate_what_differs(policy, saved)
         try:
             policy.load_state_dict(saved)
@@ -86,15 +100,15 @@ class Checkpoint:
         if self._frozen is not None:
             frozen = set(self._frozen)
             for name, weight in policy.agent.online.named_parameters():
-                weight.requires_grad_(name not in frozen)
+                weight.requires_grad_(prefix + name not in frozen)
         for name, part in _schedules(policy).items():
-            if name in self._scheduled:
-                part.tensor.fill_(self._scheduled[name])
+            if prefix + name in self._scheduled:
+                part.tensor.fill_(self._scheduled[prefix + name])
         numbers = {
-            name: number
+            name.removeprefix(prefix): number
             for change in self.changed_settings.values()
             for name, number in change["holders"].items()
-            if name.startswith("policy.") and number is not None
+            if name.startswith(f"{prefix}policy.") and number is not None
         }
         try:
             Holders(policy=policy).assign(numbers)
@@ -129,18 +143,21 @@ class _LazyArrays(Mapping[str, np.ndarray]):
 
 
 def write_checkpoint(
-    path: Path, notes: dict[str, Any], policy: Policy, training: dict[str, np.ndarray] | None = None
+    path: Path, notes: dict[str, Any], policies: Mapping[str, Policy], training: dict[str, np.ndarray] | None = None
 ) -> None:
-    """Write the policy, and what else a run needs in order to resume if `training` is given."""
-    frozen = [name for name, weight in policy.agent.online.named_parameters() if not weight.requires_grad]
-    notes = notes | {"frozen": frozen}
-    notes = notes | {"scheduled": {name: float(part.tensor) for name, part in _schedules(policy).items()}}
+    """Write each unit's policy, and what else a run needs in order to resume if `training` is given."""
+    notes = notes | {"frozen": [], "scheduled": {}}
+    for unit, policy in policies.items():
+        prefix, weights = unit_prefix(unit), policy.agent.online.named_parameters()
+        notes["frozen"] += [prefix + name for name, weight in weights if not weight.requires_grad]
+        notes["scheduled"] |= {prefix + name: float(part.tensor) for name, part in _schedules(policy).items()}
     partial = path.with_name(f".{path.name}.partial")
     try:
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir(parents=True)
         (partial / NOTES).write_text(json.dumps(notes, default=np.generic.item))
-        write_weights(policy, partial / POLICY)
+        for unit, policy in policies.items():
+            write_weights(policy, partial / _policy_file(unit))
         if training is not None:
             save_file({key: np.asarray(array, order="C") for key, array in training.items()}, partial / TRAINING)
         for file in partial.glob("*.safetensors"):
@@ -197,7 +214,7 @@ class CheckpointFolder:
                 move(replaced, path)
         paths = self.newest_first("step")
         for path in paths:
-            if checkpoint := _if_sound(path, (POLICY, TRAINING), say):
+            if checkpoint := _if_sound(path, (TRAINING,), say):
                 return checkpoint
         if paths:
             raise InputError(f"no checkpoint in {self.path} is whole. Restore one, or start a new run.")
@@ -214,7 +231,7 @@ class CheckpointFolder:
 
     def recover_best(self, say: Callable[[str], None]) -> Checkpoint | None:
         """The best policy so far. A kill may have left its predecessor too."""
-        found = {path: _if_sound(path, (POLICY,), say) for path in self.newest_first("best")}
+        found = {path: _if_sound(path, (), say) for path in self.newest_first("best")}
         for path in [path for path, checkpoint in found.items() if checkpoint is None]:
             self._set_aside(path, say)
         best = max(filter(None, found.values()), key=_merit, default=None)
@@ -240,9 +257,10 @@ class CheckpointFolder:
 
 
 def _if_sound(path: Path, files: tuple[str, ...], say: Callable[[str], None]) -> Checkpoint | None:
+    """The checkpoint, if its policies and these further files pass their checksums."""
     try:
         checkpoint = Checkpoint(path)
-        for name in files:
+        for name in (*map(_policy_file, checkpoint.units), *files):
             checkpoint.file(name)
     except DamagedCheckpointError as error:
         say(f"Passing over a checkpoint: {error}")

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..loop.counters import unit_of
+from ..loop.role import unit_prefix
 from ..loop.settings import USUAL_EVALUATION_ENVS, RunParameters
 from ..loop.trainer import Trainer
 from ..parameters import as_json, as_untyped_json
@@ -117,10 +118,11 @@ def caveats(trainer: Trainer, notes: dict[str, Any], platform: dict[str, Any], r
         reasons.append(f"checkpoints do not hold what had changed in Python: {', '.join(unsaved)}")
     if reasons:
         yield f"The resume is not exact: {'; '.join(reasons)}."
-    if (total := trainer.schedules.total) is not None:
-        step = 0 if trainer.counters.heating_up else trainer.counters.steps
-        for name, part in trainer.schedules.by_path.items():
+    step = 0 if trainer.counters.heating_up else trainer.counters.steps
+    for unit in trainer.units.values():
+        total = unit.schedules.total
+        for name, part in unit.schedules.by_path.items() if total is not None else ():
             before, now = part.schedule.value(step, notes["length"]), part.schedule.value(step, total)
             if before != now:
-                setting, jump = name.rpartition(".")[2], f"from {before:.3g} to {now:.3g}"
+                setting, jump = unit_prefix(unit.name) + name.rpartition(".")[2], f"from {before:.3g} to {now:.3g}"
                 yield f"The schedule of {setting} stretches over the new length: it jumps {jump}."

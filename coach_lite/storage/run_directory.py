@@ -17,6 +17,8 @@ from ..sb3_names import HOW_TO_IMPORT
 from ..system.files import move, portable_name
 
 FORMAT = 2
+UNITS = "units"
+"""The entry of run.json that describes each policy, in a run whose policies have names."""
 RUN, PARAMETERS, METRICS, RESULT, LOCK = "run.json", "parameters.json", "metrics.csv", "result.json", ".lock"
 FAILURE = "failure.json"
 _BYSTANDER = re.compile(
@@ -62,7 +64,8 @@ def read_facts(path: Path) -> dict[str, Any]:
     facts = read_json(path / RUN)
     if isinstance(facts.get("format"), int):
         check_format(path, facts["format"])
-    for name, kind in {"format": int, "seed": int, "threads": int, "device": str, "spaces": dict}.items():
+    policies = UNITS if UNITS in facts else "spaces"
+    for name, kind in {"format": int, "seed": int, "threads": int, "device": str, policies: dict}.items():
         if not isinstance(facts.get(name), kind):
             raise InputError(f"{path / RUN} has no valid {name!r}. Restore the file, or use another run.")
     return facts

@@ -1,5 +1,6 @@
-"""Starts a new policy from the weights of another run."""
+"""Starts new policies from the weights of another run."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
@@ -14,15 +15,23 @@ from .run_directory import read_facts
 _ESSENTIAL = ("agent.online.", "input_filter.chains.", "pre_network_filter.chains.")
 
 
-@torch.no_grad()
-def take_weights(policy: Policy, path: Path, num_envs: int) -> None:
+def take_weights(policies: Mapping[str, Policy], path: Path) -> None:
     """Copy networks and filter statistics. Exploration and whatever belongs to a running episode start afresh."""
     if (path / MANIFEST).exists():
         source = Checkpoint(path)
     else:
         read_facts(path)
         source = CheckpointFolder(path).choose("last")
-    saved, own = source.weights(), policy.state_dict()
+    for unit, policy in policies.items():
+        if unit not in source.units and len(source.units) > 1:
+            wanted = f"none is called {unit!r}" if unit else "this run has one"
+            raise InputError(f"cannot start from {source.path}: its policies are {source.units}, and {wanted}.")
+        _take_one(policy, source, unit if unit in source.units else source.units[0])
+
+
+@torch.no_grad()
+def _take_one(policy: Policy, source: Checkpoint, unit: str) -> None:
+    saved, own = source.weights(unit), policy.state_dict()
     for name in sorted({*saved, *own}):
         theirs, ours = (_shape(side[name]) if name in side else "absent" for side in (saved, own))
         if theirs != ours and name.startswith(_ESSENTIAL):
@@ -37,7 +46,7 @@ def take_weights(policy: Policy, path: Path, num_envs: int) -> None:
     for name, target in policy.agent.targets.items():
         target.load_state_dict(policy.agent.online[name].state_dict())
     for pipeline in (policy.input_filter, policy.pre_network_filter):
-        pipeline.restart(torch.ones(num_envs, dtype=torch.bool, device=policy.device))
+        pipeline.restart(torch.ones(policy.agent.context.num_envs, dtype=torch.bool, device=policy.device))
 
 
 def _shape(value: object) -> tuple[int, ...]:

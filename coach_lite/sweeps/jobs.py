@@ -15,7 +15,7 @@ from ..secrets import known
 from ..storage.run_directory import FAILURE, RESULT, RUN, read_json, write_json
 
 if TYPE_CHECKING:
-    from ..runs.graph_manager import BasicRLGraphManager
+    from ..runs.graph_manager import GraphManager
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Variant:
     environment: dict[str, str] = field(default_factory=dict, repr=False)
     """Variables from which the preset reads secrets."""
 
-    def manager(self) -> "BasicRLGraphManager":
+    def manager(self) -> "GraphManager":
         """Load the preset, which executes the user's code, and apply the changes."""
         known.entries.update(self.secrets)
         os.environ.update(self.environment)

@@ -22,11 +22,11 @@ from .values import as_source, caption, check_distinct, choices_of, note_secrets
 from .variant_check import VariantFacts, check
 
 if TYPE_CHECKING:
-    from ..runs.graph_manager import BasicRLGraphManager
+    from ..runs.graph_manager import GraphManager
 
 
 def sweep(
-    presets: "str | Path | BasicRLGraphManager | Sequence[str | Path | BasicRLGraphManager]",
+    presets: "str | Path | GraphManager | Sequence[str | Path | GraphManager]",
     out: str | Path,
     seeds: int = 5,
     *,

@@ -109,7 +109,6 @@ class TurnGame(Collector):
 
 
 class TurnGameParameters(RunParameters):
-    agent_params: cl.AgentParameters | None = None
     players: dict[str, cl.AgentParameters]
     continuous: bool = False
 
