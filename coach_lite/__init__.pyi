@@ -1,3 +1,4 @@
+from .acting.trained_policies import TrainedPolicies as TrainedPolicies
 from .agents.acer import ACERAgentParameters as ACERAgentParameters, ACERAlgorithmParameters as ACERAlgorithmParameters
 from .agents.actor_critic import (
     ActorCriticAgent as ActorCriticAgent,
@@ -141,6 +142,12 @@ from .agents.tqc import (
     TQCAgentParameters as TQCAgentParameters,
     TQCAlgorithmParameters as TQCAlgorithmParameters,
 )
+from .agents.value_mixing import (
+    QMIXAgent as QMIXAgent,
+    QMIXAgentParameters as QMIXAgentParameters,
+    VDNAgent as VDNAgent,
+    VDNAgentParameters as VDNAgentParameters,
+)
 from .cluster.remote_steps import improve_on_ray as improve_on_ray
 from .data.base import (
     BoxActionSpace as BoxActionSpace,
@@ -158,6 +165,7 @@ from .deployment.scores import evaluate as evaluate
 from .environments.atari import Atari as Atari
 from .environments.base import EnvironmentParameters as EnvironmentParameters
 from .environments.batched import BatchedEnvironment as BatchedEnvironment
+from .environments.games.settings import PettingZooEnvironment as PettingZooEnvironment
 from .environments.gym import GymVectorEnvironment as GymVectorEnvironment
 from .environments.tensors.environment import TensorEnvironment as TensorEnvironment
 from .environments.tensors.task import TensorEnv as TensorEnv
@@ -303,6 +311,7 @@ from .heads.measurements import (
     MeasurementsPredictionHead as MeasurementsPredictionHead,
     MeasurementsPredictionHeadParameters as MeasurementsPredictionHeadParameters,
 )
+from .heads.mixer import MixerHeadParameters as MixerHeadParameters
 from .heads.naf import NAFHead as NAFHead, NAFHeadParameters as NAFHeadParameters, NAFTarget as NAFTarget
 from .heads.normalized_value import NormalizedVHeadParameters as NormalizedVHeadParameters
 from .heads.policy import (
@@ -370,6 +379,12 @@ from .memories.replay import (
 )
 from .memories.rollout import Rollout as Rollout
 from .memories.segments import SegmentReplay as SegmentReplay
+from .multi_agent.fixed_policies import (
+    RandomPolicyParameters as RandomPolicyParameters,
+    SavedPolicyParameters as SavedPolicyParameters,
+    ScriptedPolicyParameters as ScriptedPolicyParameters,
+)
+from .multi_agent.self_play import SelfPlayParameters as SelfPlayParameters
 from .networks.activations import ActivationLayer as ActivationLayer
 from .networks.copies import module_copy as module_copy
 from .networks.embedders import EmbedderScheme as EmbedderScheme, InputEmbedderParameters as InputEmbedderParameters
@@ -424,6 +439,7 @@ from .projections.wasserstein import WassersteinProjectionParameters as Wasserst
 from .reports.build import report as report
 from .runs.callbacks import Callback as Callback
 from .runs.graph_manager import BasicRLGraphManager as BasicRLGraphManager, GraphManager as GraphManager
+from .runs.multi_agent_graph_manager import MultiAgentGraphManager as MultiAgentGraphManager
 from .runs.presets import list_presets as list_presets, load_preset as load_preset
 from .runs.resumption import resume as resume
 from .runs.validation import validate as validate

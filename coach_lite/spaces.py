@@ -17,6 +17,12 @@ ACTION = "action"
 """The key under which a critic finds the action among its inputs."""
 MASK = "action_mask"
 """The key under which an observation says which discrete actions are legal."""
+AGENT_ID = "agent_id"
+"""The key under which agents that share a policy see which of them is acting."""
+GLOBAL_STATE = "global_state"
+"""The key under which central critics and mixers see the whole game."""
+TEAMMATES = "teammates"
+"""The key under which a mixer sees which agents of its team are in the game."""
 
 _HUGE = 1e30  # environments write the largest float32 where they mean "no bound"
 
@@ -98,11 +104,20 @@ def covers(name: str, key: str) -> bool:
     return key == name or key.startswith(name + ".")
 
 
+def _dotted(route: tuple[str | int, ...], root: str) -> str:
+    return ".".join(map(str, route)) or root
+
+
+def dotted_keys(space: Any, root: str) -> list[str]:
+    """The key of each part of a space, whether or not that is supported."""
+    return [_dotted(route, root) for route, _ in _routes(space)]
+
+
 def flatten_space(space: Any, root: str, ignored: Collection[str] = ()) -> dict[str, Leaf]:
     """The leaves of a space by dotted key, in a fixed order. A space that is not nested has the key `root`."""
     found: dict[str, Any] = {}
     for route, item in _routes(space):
-        if (key := ".".join(map(str, route)) or root) in found:
+        if (key := _dotted(route, root)) in found:
             raise InputError(f"two parts of the {root} have the dotted key {key!r}. Rename one.")
         found[key] = route, item
     for name in ignored:
@@ -194,6 +209,10 @@ class Spaces:
     """The keys of the observations that only critics see."""
     info_keys: tuple[str, ...] = ()
     """The numbers that are read from each step's info, because the agent asks for them."""
+    agents: tuple[str, ...] = ()
+    """The names of the agents that share these spaces, in a run with several. `AGENT_ID` is a place among them."""
+    agent: str | None = None
+    """The one that a deployed policy acts for, and whose `AGENT_ID` it then supplies itself."""
 
     def with_privileged(self, names: Collection[str]) -> "Spaces":
         """A copy in which only critics see these keys, and all within them."""
@@ -212,8 +231,14 @@ class Spaces:
 
     @cached_property
     def for_acting(self) -> "Spaces":
-        """A copy with only what the actor sees."""
-        return self.without(self.privileged)
+        """A copy with only what the actor must be given."""
+        return self.without([*self.privileged, *self.supplied])
+
+    @property
+    def supplied(self) -> dict[str, int]:
+        """The observations that a deployed policy supplies itself."""
+        has_id = self.agent is not None and AGENT_ID in self.observations
+        return {AGENT_ID: self.agents.index(str(self.agent))} if has_id else {}
 
     @cached_property
     def actions(self) -> ActionSpace:

@@ -1,7 +1,9 @@
 """The whole way from a raw observation to the environment's action: filters, networks and exploration."""
 
+import copy
 from collections.abc import Callable, Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -37,7 +39,7 @@ class Policy(nn.Module):
     ) -> None:
         """`lanes` is the number of rows that it acts on in training. None is one for each environment."""
         super().__init__()
-        if env_params.privileged_observations is not None:
+        if env_params.privileged_observations is not None and not spaces.agents:  # a group's spaces have them
             try:
                 spaces = spaces.with_privileged(env_params.privileged_observations)
             except InputError as error:
@@ -59,6 +61,12 @@ class Policy(nn.Module):
     def device(self) -> torch.device:
         """Where its tensors are."""
         return self.agent.discount.tensor.device
+
+    def for_agent(self, name: str) -> Self:
+        """This policy, with the same weights, as one of the agents that share it."""
+        view = copy.copy(self)
+        view.spaces = replace(self.spaces, agent=name)
+        return view
 
     def initial_state(self, rows: int) -> PolicyState:
         """The state of this many episodes at their start."""
@@ -132,11 +140,11 @@ class Policy(nn.Module):
         return self.pre_network_filter(observation), next_state
 
     def _blanks(self, raw: Observation) -> Observation:
-        """Stand-ins for what only critics see. No action depends on them, but filters and recurrent critics run."""
+        """The agent's id, and stand-ins for what only critics see, without which filters and critics cannot run."""
         some, blanks = raw[next(iter(self.spaces.for_acting.observations))], {}
-        for key in self.spaces.privileged:
+        for key, value in (dict.fromkeys(self.spaces.privileged, 0) | self.spaces.supplied).items():
             leaf = self.spaces.observations[key]
-            row = torch.from_numpy(np.array(np.clip(0, leaf.low, leaf.high), leaf.stored_dtype))
+            row = torch.from_numpy(np.array(np.clip(value, leaf.low, leaf.high), leaf.stored_dtype))
             blanks[key] = row.to(some.device).expand(some.shape[0], *leaf.shape)
         return blanks
 

@@ -175,12 +175,12 @@ class TrainedPolicy:
         return shape[:1]
 
 
-RunOrPolicy = str | Path | TrainedPolicy
+RunOrPolicy = str | Path | TrainedPolicy | Mapping[str, TrainedPolicy]
 
 
 def folder_of(run: RunOrPolicy, place: str = "first") -> Path:
     """The run directory that a path or a policy stands for. `place` says which argument it is."""
-    path = run.path if isinstance(run, TrainedPolicy) else run
+    path = getattr(run, "path", None) if isinstance(run, TrainedPolicy | Mapping) else run
     if not isinstance(path, str | PathLike):
         advice = f" {HOW_TO_IMPORT}" if is_model(run) else ""
         raise InputError(f"give a run's folder or its policy {place}, not {run!r:.80}.{advice}")

@@ -4,6 +4,7 @@ The target is r + discount * Z_target(s', a*), a backup of the head's atoms, whe
 target network (Mnih et al., 2015) or by the online one (double Q: van Hasselt et al., 2016).
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -40,10 +41,16 @@ class QLearningAgent(Agent):
 
     decision = ActionValues
 
-    def __init__(self, params: AgentParameters, context: AgentContext, **options: Any) -> None:
-        """`options` go to the second base, such as the `epochs` of a `RolloutAgent`."""
+    def __init__(
+        self, params: AgentParameters, context: AgentContext, other_outputs: Mapping[str, int] = {}, **options: Any
+    ) -> None:
+        """`options` go to the second base, such as the `epochs` of a `RolloutAgent`.
+
+        Heads give a value for each action, except in the networks for which `other_outputs` has another number.
+        """
         require_actions(params, context.actions, context.actions.is_discrete, "one Discrete action")
-        super().__init__(params, context, outputs=context.actions.choices[0], **options)
+        outputs = dict.fromkeys(params.network_wrappers, context.actions.choices[0]) | dict(other_outputs)
+        super().__init__(params, context, outputs=outputs, **options)
         self.q = self.claim(ValueHead, example="QHeadParameters")
         self.target_q = self.target_of(self.q)
         if self.uses_targets and not isinstance(params.algorithm, QLearningParameters):

@@ -42,6 +42,11 @@ class TargetNetworkParameters(Parameters):
 class AgentParameters(Parameters):
     """The settings of an agent. A subclass names its agent in `path`, and gives the fields their defaults."""
 
+    learns_as_team: ClassVar[bool] = False
+    """Whether the agents that share it keep in step in its memory, and observe "teammates", as value mixing needs."""
+    reads_global_state: ClassVar[bool] = False
+    """Whether it learns from "global_state" in a run with several agents, even without a central critic."""
+
     algorithm: AlgorithmParameters
     """The settings of the learning rule."""
     network_wrappers: dict[str, NetworkParameters]

@@ -29,6 +29,9 @@ def evaluate(
     preset: TrustedPreset = None,
     level: Level = None,
     settings: Settings = None,
+    opponent: Annotated[
+        str | None, typer.Option(metavar="WHO", help="Who takes the other teams: a run, file.py:function or random.")
+    ] = None,
     deterministic: Annotated[bool, typer.Option("--deterministic", help="Leave out any evaluation noise.")] = False,
     render: Annotated[bool, typer.Option("--render", help="Watch it in a window.")] = False,
     video: Annotated[Path | None, typer.Option(metavar="FILE", help="Film it, as MP4.")] = None,
@@ -47,6 +50,7 @@ def evaluate(
             preset=preset,
             level=level,
             settings=assignments(settings),
+            opponent=opponent,
             deterministic=deterministic,
             render=render,
             video=video,
@@ -59,6 +63,8 @@ def evaluate(
         f"Evaluation return of {result['checkpoint']}: {score_text(result['evaluation_return'])}"
         f" (mean of {result['evaluation_episodes']} episodes, deviation {score_text(result['evaluation_std'])})."
     )
+    if "evaluation/wins" in (means := result["metrics"]):
+        print(", ".join(f"{means[f'evaluation/{name}']:.1%} {name}" for name in ("wins", "draws", "losses")) + ".")
     for line in limit_lines(result):
         print(line)
     if result["capped_episodes"]:

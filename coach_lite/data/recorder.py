@@ -43,7 +43,7 @@ def record_steps(environments: Environments, act: Act | None, steps: int, epsilo
             intended[:, time] = act(buffers.observation, done[:, time])
         buffers.action[:] = intended[:, time]
         if (random := generator.random(count) < epsilon).any():
-            buffers.action[random] = _uniform(space, buffers.observation.get(MASK), count, generator)[random]
+            buffers.action[random] = uniform_rows(space, buffers.observation.get(MASK), count, generator)[random]
         action[:, time] = buffers.action
         environments.step()
         reward[:, time], done[:, time + 1] = (
@@ -72,7 +72,8 @@ def record_steps(environments: Environments, act: Act | None, steps: int, epsilo
     )
 
 
-def _uniform(space: ActionSpace, mask: np.ndarray | None, rows: int, generator: np.random.Generator) -> np.ndarray:
+def uniform_rows(space: ActionSpace, mask: np.ndarray | None, rows: int, generator: np.random.Generator) -> np.ndarray:
+    """Action rows, each drawn uniformly from those that its mask allows."""
     draws = (1 + generator.random((rows, sum(space.choices)))) * (True if mask is None else mask)
     choices = [part.argmax(1) for part in np.split(draws, np.cumsum(space.choices, dtype=int), 1)[:-1]]
     return np.column_stack([generator.uniform(space.low, space.high, (rows, space.dimensions)), *choices])

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..acting.policy import Policy
-from ..acting.trained_policy import RunOrPolicy
+from ..acting.trained_policy import RunOrPolicy, TrainedPolicy
 from ..errors import InputError, RunError, import_extra
 from ..networks.module_embedder import Backbone
 from ..spaces import ACTION, MASK
@@ -32,7 +32,8 @@ def export_onnx(
         raise InputError(f"{file} does not end in .onnx. Name the file that the export is to write.")
     runtime, _ = import_extra("onnxruntime", "onnx"), import_extra("onnxscript", "onnx")
     saved = SavedRun(run, checkpoint, preset)
-    graph = FlatPolicy(_in_float32(saved.policy(agent))).eval()
+    own_agent = run.module.spaces.agent if isinstance(run, TrainedPolicy) else None
+    graph = FlatPolicy(_in_float32(saved.policy(own_agent if agent is None else agent))).eval()
     with saved.own_code(), replacing(Path(file)) as partial:
         _convert(graph).save(partial, external_data=False)
         options = runtime.SessionOptions()

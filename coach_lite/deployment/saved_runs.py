@@ -11,6 +11,7 @@ import gymnasium
 import torch
 
 from ..acting.policy import Policy
+from ..acting.trained_policies import any_policy
 from ..acting.trained_policy import RunOrPolicy, TrainedPolicy, folder_of
 from ..errors import InputError
 from ..parameters import TAG, Parameters, as_json
@@ -28,6 +29,9 @@ from ..storage.stored_run import StoredRun, texts_in
 from ..system.console import quoted
 from .restored_policy import restored_policies, restored_policy
 
+_LIBRARY_GAME = re.compile(
+    r"(mpe2|pettingzoo\.[a-z]+)\.[a-z]\w*_v\d+:(parallel_|raw_)?env|coach_lite\.environments\.tasks\.foraging:Foraging"
+)
 Preset = str | Path | GraphManager | None
 _HARMLESS = re.compile(r"(coach_lite\.environments\.tasks\.[a-z]\w*|gymnasium\.wrappers(\.[a-z]\w*)?):[A-Z]\w*")
 
@@ -36,7 +40,7 @@ class SavedRun:
     """`preset` vouches for the code that it names. The run's own folder, given as the preset, vouches for all of it."""
 
     def __init__(self, run: RunOrPolicy, checkpoint: str, preset: Preset) -> None:
-        if isinstance(run, TrainedPolicy):
+        if isinstance(run := any_policy(run), TrainedPolicy):
             checkpoint = run.saved_checkpoint().name if checkpoint == "last" else checkpoint
             preset = run.preset if preset is None else preset
         self._run = StoredRun(folder_of(run))
@@ -196,7 +200,9 @@ def _is_loaded_class(tag: str) -> bool:
 
 
 def _is_harmless(name: str) -> bool:
-    """Whether it is a bundled task, or one of Gymnasium's own wrappers other than those that write files."""
+    """Whether it is a bundled task, a game of PettingZoo or MPE, or a wrapper of Gymnasium's that writes no files."""
+    if _LIBRARY_GAME.fullmatch(name):
+        return True
     if not _HARMLESS.fullmatch(name):
         return False
     found = resolve(name)

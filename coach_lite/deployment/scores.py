@@ -16,11 +16,14 @@ from ..environments.base import EnvironmentParameters
 from ..environments.fit import check_same_spaces
 from ..environments.step_info import reading_info
 from ..errors import InputError
+from ..loop.settings import RunParameters
+from ..multi_agent.fixed_policies import FixedPolicyParameters, as_fixed_policy
+from ..multi_agent.matches import Matches
+from ..multi_agent.settings import MultiAgentParameters
 from ..overrides import full_path
 from ..parameters import as_json
 from ..random_streams import Stream, apart, stream
 from ..references import blaming_users_code
-from ..runs.graph_manager import GraphManager
 from ..units import EnvironmentEpisodes
 from .saved_runs import Preset, SavedRun
 from .video import Video
@@ -38,6 +41,7 @@ def evaluate(
     preset: Preset = None,
     level: Any = None,
     settings: dict[str, Any] | None = None,
+    opponent: Any = None,
     deterministic: bool = False,
     render: bool = False,
     video: str | Path | None = None,
@@ -47,19 +51,20 @@ def evaluate(
 
     `run` is the run's folder, or a policy, which brings its own checkpoint and environment.
     `level` and `settings` change the environment, or give again an object that the run could not store.
+    `opponent` takes the other teams of a run with several agents: another run or its policy, a function, or "random".
     `deterministic` leaves out any evaluation noise.
     """
     if not isinstance(episodes, Integral | None):
         raise InputError(f"episodes must be a whole number, not {episodes!r:.80}. An environment is given as level=.")
     saved = SavedRun(run, checkpoint, preset)
+    if opponent is not None and not saved.params.has_several_agents:
+        raise InputError(f"{saved.path} has one agent, so there is no seat for an opponent.")
     setting = saved.params.evaluation_setting
     settings = {re.sub(r"^evaluation_(?=env_params\.)", "", path): value for path, value in (settings or {}).items()}
     with saved.own_code():
         params = saved.playing_in(setting)
         for path in settings:
-            if not full_path(params, path).startswith(_CHANGEABLE):
-                fix = "Set env_params, or max_evaluation_episode_steps."
-                raise InputError(f"{path} cannot change after training. {fix}")
+            _check_changeable(params, path)
         params = params.override(settings, level)
         changed_code = saved.check_environment(params, _vouched_by(params, settings, level), setting)
     schedule, seed = params.schedule_params, saved.facts["seed"] if seed is None else seed
@@ -69,7 +74,7 @@ def evaluate(
     if render and video:
         raise InputError("an environment draws either to a window or to a video. Choose one.")
     mode = "human" if render else "rgb_array" if video else None
-    policy, sequence = saved.policy(), stream(seed, Stream.FINAL_EVALUATION)
+    sequence, length = stream(seed, Stream.FINAL_EVALUATION), EnvironmentEpisodes(num_steps=episodes)
     with saved.own_code(), ExitStack() as stack:
         film = stack.enter_context(Video(Path(video), fps)) if video else None
         count = 1 if mode else params.evaluation_copies(episodes)
@@ -81,17 +86,17 @@ def evaluate(
                 if preset is None and saved.facts.get("preset") and "no such Gymnasium id" in str(error):
                     error.add_note("If the run's preset registers it, and you trust that, give it with --preset FILE.")
                 raise
-        check_same_spaces(policy.spaces, environments.spaces)
         stack.enter_context(saved.own_threads())
-        played = evaluation.evaluate(
-            policy,
-            environments,
-            EnvironmentEpisodes(num_steps=episodes),
-            sequence,
-            schedule.max_evaluation_episode_steps,
-            deterministic,
-            (lambda: film.add(environments.render())) if film else None,
-        )
+        after_step = (lambda: film.add(environments.render())) if film else None
+        if isinstance(params, MultiAgentParameters):
+            with params.naming_settings(), blaming_users_code():
+                rival = _opponent(saved, params, opponent, settings)
+                matches = Matches(params, saved.policies(), environments, rival, deterministic)
+            played = matches.play(length, sequence, after_step)
+        else:
+            policy, cap = saved.policy(), schedule.max_evaluation_episode_steps
+            check_same_spaces(policy.spaces, environments.spaces)
+            played = evaluation.evaluate(policy, environments, length, sequence, cap, deterministic, after_step)
     return {
         "checkpoint": saved.checkpoint.path.name,
         "seed": seed,
@@ -107,7 +112,29 @@ def evaluate(
     }
 
 
-def _vouched_by(params: GraphManager, settings: dict[str, Any], level: Any) -> list[Any]:
+def _opponent(
+    saved: SavedRun, params: MultiAgentParameters, given: Any, settings: dict[str, Any]
+) -> FixedPolicyParameters | None:
+    """The one that is given, or else the run's own. A stored script is code, which the caller must vouch for."""
+    own = params.evaluation_opponent() if given is None else None
+    for fixed in (*params.agents_params.values(), own):
+        if isinstance(fixed, FixedPolicyParameters):
+            saved.require_trust(fixed, _vouched_by(params, settings, None))
+    opponent = own if given is None else as_fixed_policy(given)
+    if not isinstance(opponent, FixedPolicyParameters | None):
+        raise InputError(f"the opponent must be a run, a policy, a function or 'random', not {given!r:.80}.")
+    return opponent
+
+
+def _check_changeable(params: RunParameters, path: str) -> None:
+    whole = full_path(params, path)
+    entries = params.agents_params.items() if isinstance(params, MultiAgentParameters) else ()
+    fixed = [f"agents_params.{key}." for key, entry in entries if isinstance(entry, FixedPolicyParameters)]
+    if not f"{whole}.".startswith((*_CHANGEABLE, *fixed)) or whole == "env_params":
+        raise InputError(f"{path} cannot change after training. Set env_params, or max_evaluation_episode_steps.")
+
+
+def _vouched_by(params: RunParameters, settings: dict[str, Any], level: Any) -> list[Any]:
     """What the caller has named, and so trusts: as it was given, and as the settings now hold it."""
     code = [value for value in settings.values() if isinstance(value, type | FunctionType)]
     names = [f"{value.__module__}:{value.__qualname__}" for value in code]

@@ -8,11 +8,11 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from ..errors import InputError, RunError
+from ..errors import InputError
 from ..parameters import Count, Parameters, Reference
 from ..spaces import Spaces
 from .buffers import StepBuffers
-from .calls import CallLog, Outcome, encode_call, saved_calls, warn_of_failed_repeat
+from .calls import CallLog, Outcome, encode_call, results_of, saved_calls, warn_of_failed_repeat
 from .given_objects import describe_if_needed, is_description, is_instance, map_values
 from .goal_functions import GoalFunction
 from .precision import PrecisionCheck
@@ -37,6 +37,8 @@ class EnvironmentParameters(Parameters):
     """How many observations the default input filter stacks."""
     default_reward_clipping: ClassVar[tuple[float, float] | None] = None
     """The range to which the default input filter clips rewards."""
+    has_several_agents: ClassVar[bool] = False
+    """Whether it builds `Games` rather than `Environments`."""
 
     level: Reference = ""
     """A Gymnasium id, or a class or function that makes the environment, itself or as `module:Name`."""
@@ -108,6 +110,12 @@ class EnvironmentParameters(Parameters):
                 "an environment instance is never copied to another process. Give a class or a function that makes it."
             )
         return super().__getstate__()
+
+
+def draw_seeds(seed: np.random.SeedSequence, draw: int, count: int) -> list[int]:
+    """Unrelated seeds, where seed + index would let neighbouring runs share streams. Some simulators take int32."""
+    sequence = np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, draw))
+    return (sequence.generate_state(count) >> 1).tolist()
 
 
 class Environments(ABC):
@@ -190,11 +198,7 @@ class Environments(ABC):
             self._require_method(method)
             self._known_methods.add(method)
         self._calls.add(call)  # even if it fails, since it may have changed something by then
-        outcomes = self._call(call)
-        for index, (_, problem) in enumerate(outcomes):
-            if problem:
-                raise RunError(f"environment {index}, in the call of {method!r}: {problem}")
-        return [outcome.result for outcome in outcomes]
+        return results_of(method, self._call(call))
 
     def state(self) -> dict[str, np.ndarray]:
         """All that `restore` needs, as copies. After a step that raised, it is the state before that step."""
@@ -276,9 +280,7 @@ class Environments(ABC):
         return list(range(self.num_envs))
 
     def _seeds(self, draw: int) -> list[int]:
-        """Unrelated seeds, where seed + index would let neighbouring runs share streams. Some simulators take int32."""
-        sequence = np.random.SeedSequence(self._seed.entropy, spawn_key=(*self._seed.spawn_key, draw))
-        return (sequence.generate_state(self.num_envs) >> 1).tolist()
+        return draw_seeds(self._seed, draw, self.num_envs)
 
     @abstractmethod
     def scores(self) -> list[float]:

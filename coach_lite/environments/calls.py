@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import InputError
+from ..errors import InputError, RunError
 from .capabilities import describe
 
 _PLAIN_TYPES = (type(None), bool, int, float, str)
@@ -52,6 +52,14 @@ def call_batch(call: str, find_method: Callable[[str], Callable[..., Any]], coun
         return [Outcome(result) for result in make_call(call, find_method)]
     except Exception as error:
         return [Outcome(problem=describe(error))] * count
+
+
+def results_of(method: str, outcomes: list[Outcome]) -> list[Any]:
+    """Each environment's result, unless the call has failed in one."""
+    for index, (_, problem) in enumerate(outcomes):
+        if problem:
+            raise RunError(f"environment {index}, in the call of {method!r}: {problem}")
+    return [outcome.result for outcome in outcomes]
 
 
 def warn_of_failed_repeat(call: str, problem: str) -> None:

@@ -71,7 +71,7 @@ def read_spaces(
     return Spaces(observations, actions, masked=source is not None), source
 
 
-def mask_reader(env: gymnasium.Env, source: MaskSource) -> Callable[[Any, Any], Any]:
+def mask_reader(env: Any, source: MaskSource) -> Callable[[Any, Any], Any]:
     """A function from an observation and its info to the mask."""
     if source == "method":
         method = attribute(env, "action_masks")

@@ -29,6 +29,27 @@ def decode_action(spaces: Spaces, row: np.ndarray) -> Any:
     return _nest(values)
 
 
+def decode_observation(spaces: Spaces, rows: dict[str, np.ndarray]) -> Any:
+    """One observation in the environment's own form, without any mask. It shares no memory with the arrays."""
+    arrays = {leaf: np.array(rows[key], leaf.dtype) for key, leaf in spaces.observations.items()}
+    return _nest({leaf.route: array[()] if leaf.categorical else array for leaf, array in arrays.items()})
+
+
+def encode_action(spaces: Spaces, action: Any) -> np.ndarray:
+    """The row of numbers for one of the environment's actions, which must lie within its space."""
+    parts: dict[bool, list[np.ndarray]] = {False: [], True: []}
+    for leaf in spaces.action_leaves.values():
+        try:
+            values = np.asarray(leaf.pick(action), np.float64).reshape(leaf.size)
+        except (LookupError, TypeError, ValueError):
+            values = np.full(leaf.size, np.nan)
+        is_within = (leaf.low.ravel() <= values) & (values <= leaf.high.ravel())
+        if not is_within.all() or (leaf.categorical and (values % 1).any()):
+            raise InputError(f"{action!r:.80} is not in the action space, which is {spaces.actions}.")
+        parts[leaf.categorical].append(values - leaf.low.ravel() if leaf.categorical else values)
+    return np.concatenate([*parts[False], *parts[True]])
+
+
 def _nest(values: dict[tuple[str | int, ...], Any]) -> Any:
     if () in values:
         return values[()]
@@ -124,12 +145,15 @@ def spaces_to_json(spaces: Spaces) -> dict[str, Any]:
         "observations": [_leaf_to_json(key, leaf) for key, leaf in spaces.observations.items()],
         "actions": [_leaf_to_json(key, leaf) for key, leaf in spaces.action_leaves.items()],
         "masked": spaces.masked,
-    } | ({"privileged": list(spaces.privileged)} if spaces.privileged else {})
+        **({"privileged": list(spaces.privileged)} if spaces.privileged else {}),
+        **({"agents": list(spaces.agents)} if spaces.agents else {}),
+    }
 
 
 def spaces_from_json(data: dict[str, Any]) -> Spaces:
     observations, actions = (dict(map(_leaf_from_json, data[part])) for part in ("observations", "actions"))
-    return Spaces(observations, actions, data["masked"], tuple(data.get("privileged", ())))
+    privileged, agents = tuple(data.get("privileged", ())), tuple(data.get("agents", ()))
+    return Spaces(observations, actions, data["masked"], privileged, agents=agents)
 
 
 def _leaf_to_json(key: str, leaf: Leaf) -> dict[str, Any]:

@@ -9,17 +9,24 @@ from .codec import spaces_to_json
 
 def check_same_spaces(trained: Spaces, offered: Spaces, name: str = "the environment") -> None:
     """Refuse other shapes, keys or actions. The bounds of observations may differ, and so may what only critics see."""
-    before, now = spaces_to_json(trained.for_acting), spaces_to_json(offered.without(trained.privileged))
+    if difference := difference_of_spaces(trained.for_acting, offered.without(trained.privileged)):
+        part, has, had = difference
+        raise InputError(
+            f"{name} does not fit the policy. It has {part}: {has:.300}, but the policy was trained with"
+            f" {had:.300}. Use an environment with the same spaces."
+        )
+
+
+def difference_of_spaces(first: Spaces, second: Spaces) -> tuple[str, str, str] | None:
+    """The first part in which they differ, what the second has there, and what the first has."""
+    before, now = spaces_to_json(first), spaces_to_json(second)
     for leaf in (*before["observations"], *now["observations"]):
         if not leaf["categorical"]:  # the policy keeps the bounds that it was trained with
             del leaf["low"], leaf["high"]
-    for part in before:
+    for part in ("observations", "actions", "masked"):
         if before[part] != now[part]:
-            has, had = _difference(now[part], before[part])
-            raise InputError(
-                f"{name} does not fit the policy. It has {part}: {has:.300}, but the policy was trained with"
-                f" {had:.300}. Use an environment with the same spaces."
-            )
+            return part, *_difference(now[part], before[part])
+    return None
 
 
 def _difference(first: Any, second: Any) -> tuple[str, str]:

@@ -104,7 +104,7 @@ class OwnStreams:
         self._key = seed, occasion, number
         return self
 
-    def step(self, env: gymnasium.Env, action: Any) -> Any:
+    def step(self, env: Any, action: Any) -> Any:
         """Step an environment with these streams, at less cost than a `with` block."""
         self._exchange()
         try:

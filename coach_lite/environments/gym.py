@@ -3,7 +3,7 @@
 import copy
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -12,14 +12,14 @@ import gymnasium
 import numpy as np
 from pydantic import NonNegativeInt, model_validator
 
-from ..errors import InputError, RunError
+from ..errors import InputError
 from ..parameters import Count
 from ..references import resolve
 from .base import EnvironmentParameters, Environments, Episode
 from .borrowed import members
 from .buffers import StepBuffers
 from .calls import Outcome
-from .capabilities import attribute, describe, failure, read_spaces
+from .capabilities import attribute, failure, read_spaces
 from .code_survey import CodeSurvey
 from .given_objects import ARGUMENTS, Level, Maker, is_instance, is_vector, label
 from .global_generators import Occasion, OwnStreams, generators_in_use
@@ -28,20 +28,20 @@ from .levels import (
     Recipe,
     blaming,
     creator,
-    find,
     find_level,
     is_known_simulator,
     simulator_arguments,
     takes_index,
     takes_render_mode,
+    users_wrappers,
 )
 from .parallel.remote import remote_workers
 from .parallel.shard import Shard
-from .parallel.shared_variables import differences, shared_values
-from .parallel.worker_count import choose_workers, divide
+from .parallel.shared_variables import SharedVariableGuard
+from .parallel.worker_count import choose_workers, divide, step_seconds
 from .parallel.worker_group import WorkerGroup
-from .parallel.worker_payload import WorkerPayload
-from .parallel.workers import DeadWorkerError, ProcessWorker, SharedMemory, can_start_workers
+from .parallel.worker_start import OWN_CODE, check_worker_count, start_workers
+from .parallel.workers import DeadWorkerError, can_start_workers
 from .precision import PrecisionCheck
 from .returns import read_reset
 from .runner import Plan, SavedGame
@@ -123,7 +123,7 @@ def with_level(params: EnvironmentParameters, level: Any) -> EnvironmentParamete
     """A copy of `params` for another level. Environment parameters take their place as a whole."""
     if isinstance(level, EnvironmentParameters):
         return level.revalidated()
-    if is_instance(level) and not isinstance(params, GymVectorEnvironment):
+    if is_instance(level) and not (isinstance(params, GymVectorEnvironment) or params.has_several_agents):
         return GymVectorEnvironment(level=level)
     return params.with_level(level)
 
@@ -141,15 +141,9 @@ class GymEnvironments(Environments):
         if params.is_instance():
             params.check_instance(render_mode)
             self.num_envs = min(self.num_envs, params.num_envs)
-        if params.num_workers and params.num_workers >= params.num_envs:
-            reason = f"must be less than num_envs ({params.num_envs}), because the main process takes a share too."
-            raise params.error("num_workers", reason)
-        if params.num_workers and not can_start_workers():
-            raise params.error("num_workers", "cannot be used inside a worker. Set it to 0.")
+        check_worker_count(params)
         recipe = _plain_recipe(params, creators) if creators else self._recipe(params, render_mode)
         self._params = params
-        self._guarded: dict[str, Any] | None = None
-        """While callbacks run beside workers, the shared variables as they must stay."""
         self._replays_after_loan = self.num_envs > 1 and params.max_replay_steps > 0
         """Never in a single environment, which may be equipment, and no more once a replay has failed."""
         self._lent = self.num_envs
@@ -164,6 +158,7 @@ class GymEnvironments(Environments):
             self._workers = self._group.workers
             stack.callback(self._group.close)
             plan = self._plan(params, recipe)
+            self._guard = SharedVariableGuard(self._survey, self._group)
             workers_note = self._start_workers(params, plan)
             with _advice_on_copies(recipe), blaming(params, "level", params.level):
                 self._shard = Shard(plan, self.buffers, divide(self.num_envs, len(self._workers) + 1)[0], first)
@@ -198,38 +193,14 @@ class GymEnvironments(Environments):
         elif self.num_envs == 1 or not can_start_workers():
             count = 0
         elif self._survey.has_users_code or params.given_objects():  # its copies may share anything, with callbacks too
-            return " (your own code gets workers only from num_workers)"
+            return OWN_CODE
         else:
             spare = replace(plan.recipe, first_index=plan.recipe.first_index + 1)  # it is open beside the first
-            count = choose_workers(replace(plan, recipe=spare), self.num_envs)
-        if not count:
-            return ""
-        try:
-            payload, memory = WorkerPayload.pack(plan), SharedMemory()
-            with memory.file:
-                shared = StepBuffers.allocate(self.spaces, self.num_envs, memory.allocate)
-                for indices in divide(self.num_envs, count + 1)[1:]:
-                    self._workers.append(ProcessWorker(payload, memory, self.num_envs, indices))
-            for worker in self._workers:
-                worker.receive()
-        except Exception as error:
-            self._group.close()
-            if params.num_workers:
-                reason = f"a worker cannot make the environment: {describe(error)}\nSet num_workers=0, or correct that."
-                raise params.error("num_workers", reason) from error
-            return f" (a worker could not make them: {describe(error).splitlines()[0]})"
-        unshared = ", ".join(self._variables_that_workers_lack())
-        if unshared and not params.num_workers:
-            self._group.close()
-            return f" (a worker would not have this process's {unshared})"
-        self.buffers = shared
-        return f" and {count} worker{'s' * (count > 1)}" + f" (without this process's {unshared})" * bool(unshared)
-
-    def _variables_that_workers_lack(self) -> list[str]:
-        """Those that were changed here after their module was imported, such as a simulator's constants."""
-        self._workers[0].send("shared_values")
-        theirs, ours = self._workers[0].receive(), shared_values(self._survey)
-        return [label for label in differences(theirs, ours) if label in theirs]
+            count = choose_workers(partial(step_seconds, replace(plan, recipe=spare)), self.num_envs)
+        allocate = partial(StepBuffers.allocate, self.spaces, self.num_envs)
+        shared, note = start_workers(self._group, count, params, plan, allocate, self.num_envs, self._survey)
+        self.buffers = shared or self.buffers
+        return note
 
     def _plan(self, params: GymVectorEnvironment, recipe: Recipe) -> Plan:
         env, seeds = self._env, self._seeds(0)
@@ -264,22 +235,8 @@ class GymEnvironments(Environments):
             requires_info=info_request().is_required,
         )
 
-    @contextmanager
-    def guarding_shared_variables(self) -> Iterator[None]:
-        self._guarded = shared_values(self._survey) if self._workers else None
-        try:
-            yield
-            self._refuse_changed_variables()
-        finally:
-            self._guarded = None
-
-    def _refuse_changed_variables(self) -> None:
-        if self._guarded is not None and (changed := differences(self._guarded, shared_values(self._survey))):
-            raise RunError(
-                f"a callback changed {', '.join(changed)}, which the environments in worker processes cannot see."
-                " Make the change in a method of the environment, and call that with run.call_environments. Or set"
-                " env_params.num_workers=0."
-            )
+    def guarding_shared_variables(self) -> AbstractContextManager[None]:
+        return self._guard.guarding()
 
     def _refuse_running_statistics(self) -> None:
         try:
@@ -313,18 +270,13 @@ class GymEnvironments(Environments):
         self._close()
 
     def _everywhere(self, method: str, *arguments: Any) -> list[Any]:
-        """Call a method of every share at once, and join the results in the order of the environments."""
-        self._group.send(method, *arguments)
-        results = list(getattr(self._shard, method)(*arguments))
-        for _ in self._workers:
-            results += self._group.receive()
-        return results
+        return self._group.everywhere(self._shard, method, *arguments)
 
     def _reset(self, seeds: list[int]) -> None:
         self._everywhere("start", seeds)
 
     def call(self, method: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
-        self._refuse_changed_variables()
+        self._guard.refuse_changes()
         return super().call(method, *arguments, **keywords)
 
     def _require_method(self, method: str) -> None:
@@ -333,8 +285,7 @@ class GymEnvironments(Environments):
 
     def _call(self, call: str) -> list[Outcome]:
         outcomes = self._everywhere("call", call)
-        if self._guarded is not None:  # what the method changed, it changed in every process
-            self._guarded = shared_values(self._survey)
+        self._guard.accept_changes()
         return outcomes
 
     def _running_episodes(self, undo_step: bool) -> tuple[list[Any], dict[str, np.ndarray]]:
@@ -402,11 +353,7 @@ def _plain_recipe(params: GymVectorEnvironment, creators: list[Callable[[], Any]
 
 def outer_wrappers(params: GymVectorEnvironment) -> list[Wrap]:
     """The user's wrappers, then the time limit."""
-    wrappers: list[Wrap] = []
-    for entry in params.wrappers:
-        name, keywords = entry if isinstance(entry, tuple | list) else (entry, {})
-        with blaming(params, "wrappers", name):
-            wrappers.append(partial(find(name), **keywords))
+    wrappers = users_wrappers(params)
     if params.max_episode_steps is not None:
         wrappers.append(partial(gymnasium.wrappers.TimeLimit, max_episode_steps=params.max_episode_steps))
     return wrappers

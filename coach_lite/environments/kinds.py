@@ -18,6 +18,8 @@ from .tensors.task import TensorEnv
 
 def with_any_level(params: EnvironmentParameters, level: Any, is_trusted: bool = True) -> EnvironmentParameters:
     """A copy of `params` for this level. Only a trusted `module:Name` is imported, to see what it names."""
+    if params.has_several_agents or getattr(level, "has_several_agents", False):
+        return with_level(params, level)
     target = level.func if isinstance(level, partial) else level
     if isinstance(level, str) and names_code(level) and is_trusted:
         with suppress(Exception):  # building it says what is wrong

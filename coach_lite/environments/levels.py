@@ -27,6 +27,7 @@ from .tensors.task import TensorEnv
 from .wrappers import RepairWatcher, Scorekeeper
 
 _EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
+SEVERAL_AGENTS = "For several agents, use MultiAgentGraphManager with PettingZooEnvironment, or a preset such as mappo"
 _first_index: ContextVar[int] = ContextVar("first_index", default=0)
 
 
@@ -38,6 +39,11 @@ def indexed_from(first: int) -> Iterator[None]:
         yield
     finally:
         _first_index.reset(token)
+
+
+def first_index() -> int:
+    """The `env_index` of the first of the environments that are being built."""
+    return _first_index.get()
 
 
 class BatchMadeError(InputError):
@@ -61,7 +67,7 @@ class Recipe:
     """Whether the creators are given an `env_index`."""
     is_borrowed: bool = False
     """Whether the creators return the user's own instances, which stay open."""
-    first_index: int = dataclasses.field(default_factory=_first_index.get)
+    first_index: int = dataclasses.field(default_factory=first_index)
 
     @property
     def makers(self) -> list[Callable[..., Any]]:
@@ -77,6 +83,7 @@ class Recipe:
         if not isinstance(env, gymnasium.Env):
             fix = "Use BatchedEnvironment for it" if hasattr(env, "num_envs") else "Subclass gymnasium.Env"
             fix = "Use TensorEnvironment for it" if isinstance(env, TensorEnv) else fix
+            fix = SEVERAL_AGENTS if hasattr(env, "possible_agents") else fix
             raise InputError(f"it gives a {type(env).__name__}, which is not a gymnasium.Env. {fix}.")
         env = Borrowed(env) if self.is_borrowed else env
         keeper = Scorekeeper(env) if self.keeps_score else None
@@ -219,6 +226,16 @@ def needs_count(level: EnvSpec | Callable[..., Any], arguments: dict[str, Any]) 
 def takes_render_mode(level: EnvSpec | Callable[..., Any]) -> bool:
     """Whether the constructor can be told how to draw."""
     return any(item.name == "render_mode" or item.kind is item.VAR_KEYWORD for item in _parameters_of(level))
+
+
+def users_wrappers(params: Any) -> list[Callable[[Any], Any]]:
+    """The `wrappers` of the settings, each with its keywords."""
+    wrappers: list[Callable[[Any], Any]] = []
+    for entry in params.wrappers:
+        name, keywords = entry if isinstance(entry, tuple | list) else (entry, {})
+        with blaming(params, "wrappers", name):
+            wrappers.append(partial(find(name), **keywords))
+    return wrappers
 
 
 def simulator_arguments(params: Any, render_mode: str | None) -> dict[str, Any]:

@@ -102,6 +102,8 @@ class RunParameters(Parameters):
     elsewhere = {"eval_env": "Use evaluation_env_params, which also takes an environment alone."}
     agents_setting: ClassVar[str]
     """The name of the setting that holds what learns."""
+    has_several_agents: ClassVar[bool] = False
+    """Whether its environments have several agents, as PettingZoo's do."""
 
     env_params: EnvironmentParameters
     """What it learns on."""
@@ -125,6 +127,15 @@ class RunParameters(Parameters):
         if not is_level or "env_params" not in info.data:
             return value
         return with_any_level(info.data["env_params"], value, is_trusted=False)  # it may come from a stored run
+
+    @field_validator("env_params", "evaluation_env_params")
+    @classmethod
+    def _check_kind(cls, env: EnvironmentParameters | None) -> EnvironmentParameters | None:
+        if env is None or env.has_several_agents == cls.has_several_agents:
+            return env
+        if cls.has_several_agents:
+            raise InputError(f"a {type(env).__name__} has one agent. Use PettingZooEnvironment.")
+        raise InputError(f"a {type(env).__name__} has several agents. Use MultiAgentGraphManager.")
 
     @property
     def evaluation_setting(self) -> str:

@@ -42,7 +42,7 @@ def record(
         )
     if Path(out).exists():
         raise InputError(f"{out} already exists, and logged data is never overwritten. Name a new file.")
-    saved = SavedRun(run, checkpoint, preset)
+    saved = _run_of_one_agent(run, checkpoint, preset)
     with saved.own_code():
         params = saved.playing_in("env_params").override(level=level)
         saved.check_environment(params, given=None if level is None else params.env_params.level)
@@ -72,7 +72,7 @@ def estimate(
     `data` is a data set, a DataFrame, a CSV or Parquet file, or a Parquet or Minari folder. All but the first are
     read with the settings of the run's own data set. `discount` defaults to the agent's.
     """
-    saved = SavedRun(run, checkpoint, preset)
+    saved = _run_of_one_agent(run, checkpoint, preset)
     policy, ratio = saved.policy(), getattr(saved.params, "train_to_eval_ratio", 1)
     discount = policy.agent.discount.schedule.value(0) if discount is None else discount
     if not (0 <= epsilon <= 1 and 0 <= discount <= 1):
@@ -87,7 +87,14 @@ def estimate(
     return evaluation.estimate(partial(choices_in, policy), name) | {"notes": notes}
 
 
+def _run_of_one_agent(run: Any, checkpoint: str, preset: Preset) -> SavedRun:
+    saved = SavedRun(run, checkpoint, preset)
+    if saved.params.has_several_agents:
+        raise InputError(f"{saved.path} has several agents, but logged data holds the episodes of one.")
+    return saved
+
+
 def _stored_dataset(run: Path) -> dict[str, Any]:
     """In its JSON form, because a `SavedRun` leaves it out and making it could import code."""
-    memory = StoredRun(run).tree["agent_params"].get("memory") or {}
+    memory = StoredRun(run).tree.get("agent_params", {}).get("memory") or {}
     return memory.get("load_memory_from_file_path") or {}

@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium
 
 from ..agents.settings import AgentParameters
+from ..environments.games.settings import PettingZooEnvironment
 from ..environments.gym import GymVectorEnvironment
 from ..errors import InputError
 from ..loop.settings import PresetValidationParameters
@@ -31,7 +32,8 @@ def on_environment(preset: Any, env: Any) -> GraphManager:
         return manager
     manager.preset_validation_params = PresetValidationParameters()
     is_shipped = manager._preset is not None and manager._preset.parent == SHIPPED_PRESETS.resolve()
-    if is_shipped and isinstance(preset, str | Path) and isinstance(manager.env_params, GymVectorEnvironment):
+    has_wrappers = GymVectorEnvironment | PettingZooEnvironment
+    if is_shipped and isinstance(preset, str | Path) and isinstance(manager.env_params, has_wrappers):
         manager.env_params.wrappers, manager.env_params.additional_simulator_parameters = [], {}
     return with_environment(manager, env)
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from ..acting.trained_policies import TrainedPolicies
 from ..acting.trained_policy import TrainedPolicy
 from ..agents.settings import AgentParameters
 from ..deployment.restored_policy import restored_policy, trained_policy
@@ -16,6 +17,7 @@ from ..runs.failures import RunInterruptedError
 from ..runs.graph_manager import GraphManager
 from ..runs.progress import Notices
 from ..storage.checkpoints import CheckpointFolder
+from ..storage.policy_facts import read_policy_facts
 from ..storage.run_directory import PARAMETERS, RUN, read_facts, read_json
 from .adaptation import on_environment, with_length
 
@@ -50,7 +52,7 @@ def train(
     quiet: bool = False,
     settings: Mapping[str, Any] | None = None,
     **keywords: Any,
-) -> TrainedPolicy:
+) -> TrainedPolicy | Any:
     """Train, and return the policy. Its `path` is the run directory, and its `result` the contents of result.json.
 
     `preset` is a shipped preset's name, a file, a graph manager or agent parameters, and is left as it is. `env` takes
@@ -61,6 +63,8 @@ def train(
 
     Any other keyword changes the setting whose path ends with it, as in `discount=0.98`. Two underscores stand for a
     dot, as in `main__learning_rate=1e-3`. `settings` takes dotted paths as they are.
+
+    A run with several agents returns `TrainedPolicies`, a mapping from each agent's name to its policy.
 
     Ctrl-C, or a notebook's stop button, saves the run and then raises `KeyboardInterrupt`.
     """
@@ -91,10 +95,15 @@ def train(
                 raise KeyboardInterrupt(escort.after_interruption()) from None
             raise
     path = folder / result["path"]
-    checkpoint = CheckpointFolder(path).choose("last")
-    policy = trained_policy(restored_policy(manager, path, read_facts(path), checkpoint), path, checkpoint)
-    policy.preset = manager
-    return policy
+    checkpoint, facts = CheckpointFolder(path).choose("last"), read_facts(path)
+
+    def load(agent: str | None) -> TrainedPolicy:
+        policy = trained_policy(restored_policy(manager, path, facts, checkpoint, agent), path, checkpoint)
+        policy.preset = manager
+        return policy
+
+    agents = [agent for unit in read_policy_facts(path, facts).values() for agent in unit.spaces.agents]
+    return TrainedPolicies(agents, load) if agents else load(None)
 
 
 class _Escort(Callback):

@@ -49,7 +49,7 @@ def components(params: Parameters, parts: list[str], sources: Sources) -> Iterat
     for location, node in params.walk():
         if location.partition(".")[0] not in parts:
             continue
-        role = _role_at(location)
+        role = Role.LEARNING if getattr(node, "is_fixed_policy", False) else _role_at(location)
         if not type(node).__module__.startswith("coach_lite."):
             yield from _with_bases(role, type(node), home_of(type(node)))
             with suppress(InputError):  # building it says what is wrong

@@ -8,6 +8,7 @@ import torch
 from pydantic import PrivateAttr
 
 from ..acting.policy import Policy, describe_policies
+from ..acting.trained_policies import any_policy
 from ..acting.trained_policy import RunOrPolicy, TrainedPolicy, folder_of
 from ..errors import InputError
 from ..loop.role import SOLE
@@ -147,7 +148,7 @@ class GraphManager(RunParameters):
             raise InputError("--accept-code-changes is for a run that is resumed. Add --resume, or leave it out.")
         listeners = [*([] if quiet else [ProgressDisplay()]), *checked(callbacks)]
         listeners += trackers(params.vis_params)
-        if isinstance(start_from, TrainedPolicy):
+        if isinstance(start_from := any_policy(start_from), TrainedPolicy):
             start_from = start_from.saved_checkpoint()
         source = None if start_from is None else folder_of(start_from, "as start_from").resolve()
         launch = Launch(

@@ -12,19 +12,28 @@ from ..loop.counters import Interval
 from ..loop.role import SOLE
 from ..loop.trainer import Trainer
 from ..metrics import Row
+from ..multi_agent.settings import MultiAgentParameters
 from ..steering.steering import Steering
 from ..storage.checkpoints import CHANGED_SETTINGS, Checkpoint, write_checkpoint
 from ..storage.resume_checks import PLATFORM, caveats
 from ..storage.run_directory import METRICS
 from ..units import EnvironmentSteps
+from .arena import Arena
 from .callbacks import users_hold_the_run
 from .evaluation_environments import EvaluationEnvironments
 from .evaluator import Evaluator
 from .journal import CHANGES, ChangeLog, Journal
+from .match_arena import MatchArena
 from .run_record import RunRecord
 from .signals import DeferredSignals
 
 _TRAINING_TIME_PER_SAVING_TIME = 25
+
+
+def _arena_for(trainer: Trainer, say: Callable[[str], None]) -> Arena:
+    if isinstance(trainer.params, MultiAgentParameters):
+        return MatchArena(trainer, trainer.params)
+    return EvaluationEnvironments(trainer, say)
 
 
 class Training(ExitStack):
@@ -52,7 +61,7 @@ class Training(ExitStack):
         self._evaluation_due_at: int | None = None
         """The step at which an evaluation fell due that still waits for its environments."""
         self._saved: tuple[int, int, int, bool] | None = None
-        self._evaluation_environments = self.enter_context(EvaluationEnvironments(trainer, say))
+        self._arena = self.enter_context(_arena_for(trainer, say))
         self.callback(setattr, self, "is_closed", True)
 
     @property
@@ -75,7 +84,7 @@ class Training(ExitStack):
         if trainer.params.vis_params.print_networks_summary:
             self.say(describe_policies(trainer.policies))
         if not record.launch.eager:
-            self._evaluation_environments.prepare_to_compile()
+            self._arena.prepare_to_compile()
             trainer.compile(self.say)
         self._platform = {
             "device": trainer.device.type,
@@ -92,7 +101,7 @@ class Training(ExitStack):
         self.journal = Journal(record.path / METRICS, notes.get("rows", []), record.launch.callbacks)
         self.changes = ChangeLog(record.path / CHANGES, notes.get("changes", 0), record.redacted)
         self._saved = self._position() if checkpoint else None
-        self.evaluator = Evaluator(self._evaluation_environments, record.checkpoints, self.say)
+        self.evaluator = Evaluator(self._arena, record.checkpoints, self.say)
 
     def _restore(self, checkpoint: Checkpoint) -> None:
         notes = checkpoint.notes
@@ -181,7 +190,7 @@ class Training(ExitStack):
         if evaluations.due() and self._evaluation_due_at is None:
             self._evaluation_due_at = steps
         due_at = self._evaluation_due_at
-        if due_at is None or not self._evaluation_environments.can_begin(waited=steps - due_at):
+        if due_at is None or not self._arena.can_begin(waited=steps - due_at):
             return False
         self._evaluation_due_at = None
         return True

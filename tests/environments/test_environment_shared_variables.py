@@ -40,7 +40,7 @@ class Idle(gymnasium.Wrapper):
 @pytest.fixture(autouse=True)
 def _workers_would_pay(monkeypatch):
     monkeypatch.setattr(worker_count, "allowed_cores", lambda: 2)
-    monkeypatch.setattr(worker_count, "_step_seconds", lambda plan: 1.0)
+    monkeypatch.setattr(worker_count, "median_step_seconds", lambda *_: 1.0)
     monkeypatch.setattr(Graded, "level", 0.0)
 
 

@@ -156,7 +156,7 @@ class Slow(Counter):
 @pytest.mark.parametrize(("seconds", "cores", "workers"), [(1e-5, 8, 0), (1e-3, 1, 0), (1e-3, 2, 1)])
 def test_workers_are_chosen_for_slow_environments_and_free_cores(monkeypatch, seconds, cores, workers):
     monkeypatch.setattr(worker_count, "allowed_cores", lambda: cores)
-    monkeypatch.setattr(worker_count, "_step_seconds", lambda plan: seconds)
+    monkeypatch.setattr(worker_count, "median_step_seconds", lambda *_: seconds)
     with started(GymVectorEnvironment(level="CartPole-v1", num_envs=4)) as environments:
         assert environments.description.endswith("and 1 worker" if workers else "this process")
 

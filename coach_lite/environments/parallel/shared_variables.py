@@ -1,14 +1,20 @@
 """The class attributes and globals of an environment's code. Each process has its own, so they can come to differ."""
 
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import Enum
 from itertools import islice
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ...errors import RunError
 from ..code_survey import CodeSurvey, attributes_of, is_users_class
+
+if TYPE_CHECKING:
+    from .worker_group import WorkerGroup
 
 _MOST_ITEMS = 256  # a global may be a whole data set, and this is read for every row of metrics
 _DEPTH = 6
@@ -30,6 +36,38 @@ def shared_values(survey: CodeSurvey) -> dict[str, Any]:
 def differences(first: dict[str, Any], second: dict[str, Any]) -> list[str]:
     """The variables that have another value in `second`, or that are only in `second`."""
     return sorted(label for label, value in second.items() if first.get(label) != value)
+
+
+class SharedVariableGuard:
+    """While callbacks run beside workers, the shared variables must stay as they are."""
+
+    def __init__(self, survey: CodeSurvey, group: "WorkerGroup") -> None:
+        self._survey, self._group = survey, group
+        self._guarded: dict[str, Any] | None = None
+
+    @contextmanager
+    def guarding(self) -> Iterator[None]:
+        """A block that refuses a change which would reach only some of the environments."""
+        self._guarded = shared_values(self._survey) if self._group.workers else None
+        try:
+            yield
+            self.refuse_changes()
+        finally:
+            self._guarded = None
+
+    def refuse_changes(self) -> None:
+        """Raise if something has changed within the block."""
+        if self._guarded is not None and (changed := differences(self._guarded, shared_values(self._survey))):
+            raise RunError(
+                f"a callback changed {', '.join(changed)}, which the environments in worker processes cannot see."
+                " Make the change in a method of the environment, and call that with run.call_environments. Or set"
+                " env_params.num_workers=0."
+            )
+
+    def accept_changes(self) -> None:
+        """After the call of a method: what that has changed, it has changed in every process."""
+        if self._guarded is not None:
+            self._guarded = shared_values(self._survey)
 
 
 def _summary(value: Any, depth: int) -> Any:

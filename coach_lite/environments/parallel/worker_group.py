@@ -34,6 +34,14 @@ class WorkerGroup:
         del self._busy[0]
         return answer
 
+    def everywhere(self, own_shard: Any, method: str, *arguments: Any) -> list[Any]:
+        """Call a method of every shard at once, and join the results in the order of the environments."""
+        self.send(method, *arguments)
+        results = list(getattr(own_shard, method)(*arguments))
+        for _ in self.workers:
+            results += self.receive()
+        return results
+
     def close(self) -> None:
         self._busy.clear()
         for worker in self.workers:

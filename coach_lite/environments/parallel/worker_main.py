@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 import traceback
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -14,6 +15,9 @@ from ...errors import RunError
 from ...system.processes import STOP_SIGNALS, kill_group, wait_for_death
 from ..buffers import StepBuffers
 from ..capabilities import describe
+from ..games.groups import allocate
+from ..games.runner import GamePlan
+from ..games.shard import GameShard
 from .channel import Channel
 from .shard import Shard
 from .worker_payload import WorkerPayload
@@ -59,9 +63,11 @@ def _answer(result: Any, problem: Any) -> bytes:
         return pickle.dumps((None, ("a result cannot leave its process. Return plain data.", details, False)))
 
 
-def _make_shard(memory: int, payload: WorkerPayload, num_envs: int, indices: range) -> Shard:
-    plan = payload.unpack()
-    return Shard(plan, StepBuffers.allocate(plan.spaces, num_envs, lambda size: mmap.mmap(memory, size)), indices)
+def _make_shard(memory: int, payload: WorkerPayload, num_envs: int, indices: range) -> Shard | GameShard:
+    plan, mapped = payload.unpack(), partial(mmap.mmap, memory)
+    if isinstance(plan, GamePlan):
+        return GameShard(plan, allocate(plan.groups, num_envs, mapped), indices)
+    return Shard(plan, StepBuffers.allocate(plan.spaces, num_envs, mapped), indices)
 
 
 def _die_with(parent: int) -> None:

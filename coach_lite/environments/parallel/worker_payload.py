@@ -11,7 +11,6 @@ from typing import Any, Self
 import cloudpickle
 
 from ...references import load_file, loaded_files
-from ..runner import Plan
 
 _MAIN_GUARD = re.compile(rb"^if __name__ == .__main__.:", re.MULTILINE)
 
@@ -40,7 +39,7 @@ class WorkerPayload:
     argv: list[str]
 
     @classmethod
-    def pack(cls, plan: Plan) -> Self:
+    def pack(cls, plan: Any) -> Self:
         """Pickle the plan, and find the user's files that it needs."""
         stream = io.BytesIO()
         pickler = _Pickler(stream)
@@ -53,7 +52,7 @@ class WorkerPayload:
         ]
         return cls(stream.getvalue(), files, sys.argv)
 
-    def unpack(self) -> Plan:
+    def unpack(self) -> Any:
         """Execute those files, and return the plan."""
         sys.argv = self.argv
         for file in self.files:
