@@ -48,6 +48,9 @@ nav:
       - tensor_environments.md
       - simulators.md
       - logged_data.md
+  - Teams, games and hierarchies:
+      - own_game.md
+      - several_agents.md
   - Run and deploy:
       - runs.md
       - callbacks.md

@@ -8,7 +8,7 @@ agent.algorithm.num_consecutive_playing_steps = cl.EnvironmentSteps(24)
 agent.algorithm.num_steps_between_copying_online_weights_to_target = cl.TrainingSteps(200)
 agent.memory.max_size = 100_000
 # Both sides keep making mistakes, so that the agent also meets the positions that good play never reaches.
-agent.exploration = cl.EGreedyParameters(epsilon_schedule=cl.LinearSchedule(0.7, 0.2), evaluation_epsilon=0)
+agent.exploration = cl.EGreedyParameters(epsilon_schedule=cl.LinearSchedule(0.8, 0.4), evaluation_epsilon=0)
 
 network = agent.network_wrappers["main"]
 network.learning_rate = cl.LinearSchedule(2e-3, 0)
@@ -21,10 +21,10 @@ graph_manager = cl.MultiAgentGraphManager(
     agents_params={"player_*": agent},
     env_params=cl.PettingZooEnvironment(level="classic/tictactoe-v3", num_envs=32),
     agent_ids=False,  # each player sees its own marks first, so one policy suits both seats
-    self_play=cl.SelfPlayParameters(),
+    self_play=cl.SelfPlayParameters(latest_share=0.75),
     schedule_params=cl.ScheduleParameters(
-        improve_steps=cl.EnvironmentSteps(320_000),
-        steps_between_evaluation_periods=cl.EnvironmentSteps(16_000),
+        improve_steps=cl.EnvironmentSteps(480_000),
+        steps_between_evaluation_periods=cl.EnvironmentSteps(24_000),
         evaluation_steps=cl.EnvironmentEpisodes(50),
         final_evaluation_episodes=200,
     ),

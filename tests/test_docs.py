@@ -71,7 +71,7 @@ def commands(script):
 
 def one_round(presets):
     """The options for a run that ends soon after each of these presets has made its first round of updates."""
-    algorithms = [cl.load_preset(preset).agent_params.algorithm for preset in presets]
+    algorithms = [agent.algorithm for preset in presets for agent in cl.load_preset(preset).learners().values()]
     periods = [getattr(algorithm, "num_consecutive_playing_steps", None) for algorithm in algorithms]
     options = ["--steps", str(max([128, *(period.num_steps for period in periods if period)]))]
     if all(hasattr(algorithm, "optimization_epochs") for algorithm in algorithms):

@@ -14,6 +14,7 @@ PURPOSES = {
     "Off-policy, for continuous actions": "sac_* ddpg td3 td7 tqc crossq naf",
     "Learning from logged data": "bc bc_* *_bc *_bcq cil iql iql_*",
     "Special kinds of task": "*_masked *_pixels *_hindsight *_tensor ppo_lstm ppo_rnd ppo_lagrangian",
+    "Several agents": "mappo mappo_* foraging_* tic_tac_toe connect_four",
     "Larger benchmarks": "mujoco_* half_cheetah_* atari_* pong_* minatar_* minigrid_* *_lunar_lander",
     "Examples to copy": "custom_* munchausen_dqn coach_style_dqn",
     "Others": "*",
