@@ -5,10 +5,10 @@ import coach_lite as cl
 graph_manager = cl.load_preset("mappo")
 graph_manager.name = "foraging_mappo"
 graph_manager.env_params = cl.PettingZooEnvironment("coach_lite.environments.tasks.foraging:Foraging", num_envs=32)
-graph_manager.schedule_params.improve_steps = cl.EnvironmentSteps(2_000_000)
-graph_manager.schedule_params.steps_between_evaluation_periods = cl.EnvironmentSteps(40_000)
+graph_manager.schedule_params.improve_steps = cl.EnvironmentSteps(1_280_000)
+graph_manager.schedule_params.steps_between_evaluation_periods = cl.EnvironmentSteps(32_000)
 graph_manager.schedule_params.evaluation_steps = cl.EnvironmentEpisodes(32)
-graph_manager.vis_params.steps_between_metrics = 20_000
+graph_manager.vis_params.steps_between_metrics = 16_000
 graph_manager.preset_validation_params.min_reward_threshold = 0.9
 
 agent = graph_manager.agents_params["*"]
