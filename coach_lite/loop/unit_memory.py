@@ -48,6 +48,7 @@ def make_memory(policy: Policy, role: Role) -> Memory:
         environments=role.environments,
         input_filter=policy.input_filter,
         lanes_sit_out=role.lanes_sit_out,
+        group_size=len(role.spaces.agents) or 1,
         data_size=role.data_size,
     )
     memory = plan.make_memory(context)

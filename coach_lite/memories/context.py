@@ -47,3 +47,5 @@ class MemoryContext:
     """Whether a lane can sit a step out. Each then has a clock of its own, and each record a duration."""
     data_size: DataSize | None = None
     """The size of the data set, if that is all that the memory will ever hold."""
+    group_size: int = 1
+    """How many lanes each environment has: one for each of its agents that share the policy."""

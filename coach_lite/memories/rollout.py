@@ -11,9 +11,17 @@ from ..functional.batches import Batch
 from ..parameters import Parameters
 from ..tensor_trees import map_tensors, tensors_in
 from .base import Memory, MemoryContext
+from .frames import row_bytes
 from .packing import Packing
 
 _LONGEST_LANE = 8  # a lane keeps this many times its even share of a rollout, if lanes sit steps out
+_MOST_SPARE_BYTES = 2**28
+
+
+def _shares_in_a_lane(context: MemoryContext, steps: int) -> int:
+    """One agent of a large group may take all the steps of its environment, so its lane gets room for that too."""
+    affordable = _MOST_SPARE_BYTES // (2 * steps * row_bytes(context.leaves))
+    return min(context.num_envs, max(_LONGEST_LANE, min(2 * context.group_size, affordable)))
 
 
 class Rollout(Memory):
@@ -25,7 +33,7 @@ class Rollout(Memory):
         """`steps` counts over all environments, and is rounded up to whole sequences in each."""
         length, num_envs = context.sequence_length, context.num_envs
         share = -(-steps // (num_envs * length)) * length
-        capacity = share * min(num_envs, _LONGEST_LANE) + 1 if context.lanes_sit_out else share
+        capacity = share * _shares_in_a_lane(context, share * num_envs) + 1 if context.lanes_sit_out else share
         super().__init__(params, context, capacity, lossless=True)
         self.size = self.round_steps = share * num_envs
         self.packing = Packing(share, num_envs, context.device) if context.lanes_sit_out else None

@@ -121,3 +121,10 @@ def test_a_team_of_one_gives_the_weights_of_a_single_agent(agent, monkeypatch):
 def test_an_agent_that_cannot_sit_out_is_stopped_when_it_would():
     with pytest.raises(cl.RunError, match="'late' is out of the game while others play, but ACERAgent"):
         trained(game(Shifts, {"*": ppo(cl.ACERAgentParameters)}))
+
+
+def test_a_rollout_has_room_when_one_agent_of_many_takes_nearly_all_the_steps():
+    shifts = {"busy": (0, 90)} | {f"idle_{number}": (0, 1) for number in range(19)}
+    agent = ppo()
+    agent.algorithm.num_consecutive_playing_steps = cl.EnvironmentSteps(40)
+    assert trained(game(Shifts, {"*": agent}, 90, 1, {"shifts": shifts})).counters.updates > 0

@@ -55,6 +55,8 @@ def recipe_of(params: PettingZooEnvironment, render_mode: str | None) -> GameRec
 
 def _find_level(level: Any) -> Callable[..., Any]:
     pettingzoo = import_extra("pettingzoo", "pettingzoo")
+    if isinstance(level, str) and level.startswith("mpe2."):
+        import_extra("mpe2", "mpe")
     if not isinstance(level, str) or names_code(level) or level.startswith("<"):
         return find(level)
     for kind, registry in (("parallel", pettingzoo.parallel_registry), ("aec", pettingzoo.aec_registry)):
