@@ -10,7 +10,7 @@ SETTINGS = _by_name(
         "It has no counterpart here. Delete the line.": """
             tensorflow_support framework_type is_training trace_test_levels trace_max_env_steps test_using_a_trace_test
             read_csv_tries dump_csv dump_parameters_documentation create_target_network act_for_full_episodes
-            in_action_space supports_parameter_noise store_transitions_only_when_episodes_are_terminated shared_memory
+            supports_parameter_noise store_transitions_only_when_episodes_are_terminated shared_memory
             bootstrap_total_return_from_old_policy update_pre_network_filters_state_on_train human_control flatten
             update_pre_network_filters_state_on_inference observation_space_type descriptions
             override_episode_rewards_with_the_last_transition_reward""",
@@ -45,8 +45,7 @@ CLASSES = _by_name(
         "Delete its use: the agent keeps its own rollout.": "SingleEpisodeBufferParameters",
         "Use NNImitationModelParameters.": "KNNParameters",
         "Use DQNAlgorithmParameters.": "DDQNAlgorithmParameters CategoricalDQNAlgorithmParameters",
-        "A run has one agent, and no keyboard play.": """
-            HRLGraphManager HACGraphManager CompositeAgent HumanAgentParameters
-            EpisodicHRLHindsightExperienceReplayParameters""",
+        "There is no keyboard play.": "HumanAgentParameters",
+        "Give the agents to HRLGraphManager, one for each level.": "CompositeAgent",
     }
 )

@@ -1,10 +1,13 @@
-"""What a goal is, and what reaching it pays. This is NumPy code, which runs outside the compiled steps."""
+"""What a goal is, and what reaching it pays. Rewards are NumPy code, which runs outside the compiled steps."""
 
 from enum import StrEnum
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
+from ..environments.goal_functions import GoalFunction
 from ..environments.levels import blaming, find
 from ..filters.base import FromArray
 from ..parameters import NonNegative, Parameters, Positive, Reference
@@ -46,11 +49,32 @@ class InverseDistanceFromGoal(GoalToRewardConversion):
 
 
 class DistanceMetric(StrEnum):
-    """The built-in ways to measure how far a goal is from what has been achieved."""
+    """The built-in ways to measure how far a goal is. `Elementwise` gives one distance for each element."""
 
     Euclidean = "Euclidean"
     Cosine = "Cosine"
     Manhattan = "Manhattan"
+    Elementwise = "Elementwise"
+
+
+def goal_distances(metric: str, achieved: Tensor, desired: Tensor) -> Tensor:
+    """[goals, distances] by a `DistanceMetric`. It takes tensors, since a hierarchy's policy measures them too."""
+    first, second = (goals.reshape(goals.shape[0], -1).double() for goals in (achieved, desired))
+    if metric == DistanceMetric.Cosine:  # as half the squared chord, which is 0 for equal goals
+        return _squared_length(_direction(first) - _direction(second)) / 2
+    if metric == DistanceMetric.Euclidean:
+        return _squared_length(first - second).sqrt()
+    gaps = (first - second).abs()
+    return gaps.sum(1, keepdim=True) if metric == DistanceMetric.Manhattan else gaps
+
+
+def _squared_length(rows: Tensor) -> Tensor:
+    return (rows * rows).sum(1, keepdim=True)
+
+
+def _direction(rows: Tensor) -> Tensor:
+    length = _squared_length(rows).sqrt()
+    return rows / (length + (length == 0))
 
 
 class GoalsSpace(Parameters):
@@ -80,9 +104,15 @@ class GoalsSpace(Parameters):
         if self.distance_metric not in DistanceMetric.__members__:
             with blaming(self, "distance_metric", self.distance_metric):
                 return np.array(list(map(find(self.distance_metric), desired, achieved)), float)
-        pair = np.stack([achieved, desired]).reshape(2, len(achieved), -1).astype(float)
-        if self.distance_metric == DistanceMetric.Cosine:  # as half the squared chord, which is 0 for equal goals
-            lengths = np.linalg.norm(pair, axis=2, keepdims=True)
-            pair /= np.where(lengths > 0, lengths, 1)
-            return np.square(pair[0] - pair[1]).sum(1) / 2
-        return np.linalg.norm(pair[0] - pair[1], 1 if self.distance_metric == DistanceMetric.Manhattan else 2, axis=1)
+        pair = torch.from_numpy(np.array([achieved, desired], float))
+        return goal_distances(self.distance_metric, pair[0], pair[1]).numpy()
+
+
+class LevelGoals(NamedTuple):
+    """What a hierarchy gives a level's memory in the place of environments, whose episodes are not the level's."""
+
+    goals_space: GoalsSpace | None = None
+    """What judges a level below the top."""
+    compute_reward: GoalFunction | None = None
+    """The environment's, for the top level."""
+    compute_terminated: GoalFunction | None = None

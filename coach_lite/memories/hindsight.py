@@ -3,7 +3,7 @@
 Goals are drawn and scored when an episode ends, since reward functions are NumPy code. Sampling only looks them up.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from enum import StrEnum
 
@@ -22,7 +22,7 @@ from .base import MemoryContext, Outcomes
 from .episodic import EpisodicExperienceReplay, EpisodicExperienceReplayParameters
 from .extra_rewards import GoalDependence, extra_rewards, refusal
 from .finished_steps import FinishedSteps
-from .goals import GoalsSpace
+from .goals import GoalsSpace, LevelGoals
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 
@@ -60,13 +60,21 @@ class EpisodicHindsightExperienceReplay(EpisodicExperienceReplay):
     disagreements: Tensor
     """The votes of `GoalDependence`."""
 
-    def __init__(self, params: EpisodicHindsightExperienceReplayParameters, context: MemoryContext) -> None:
-        achieved = params.goals_space.goal_name if params.goals_space else ACHIEVED
-        _check_goals(params, context, achieved)
+    def __init__(
+        self,
+        params: EpisodicHindsightExperienceReplayParameters,
+        context: MemoryContext,
+        columns: Mapping[str, Leaf] = {},
+    ) -> None:
+        given = context.environments.goals_space if isinstance(context.environments, LevelGoals) else None
+        space = params.goals_space or given
+        achieved = space.goal_name if space else ACHIEVED
+        _check_goals(params, context, space, achieved)
         goal, count = context.leaves[DESIRED], params.hindsight_transitions_per_regular_transition
         # A goal holds for a whole sequence and the n steps beyond it, so each is scored that far ahead.
         scores = count, context.sequence_length + context.n_step - 1
         columns = {
+            **columns,
             "goals": Leaf.box((count, *goal.shape), goal.stored_dtype),
             "goal_rewards": Leaf.box(scores),
             "goals_reached": Leaf.box(scores, np.bool_),
@@ -74,13 +82,14 @@ class EpisodicHindsightExperienceReplay(EpisodicExperienceReplay):
         }
         super().__init__(params, context, columns)
         self.achieved, (self.count, self.horizon) = achieved, scores
-        declared = bool(params.goals_space or context.environments.compute_terminated)
+        self.goals_space = space
+        declared = bool(space or context.environments.compute_terminated)
         self.register_buffer("real_successes", self.clock.new_tensor([0, declared]))
         self.register_buffer("disagreements", self.clock.new_zeros(2))
         self._dependence = GoalDependence(self.disagreements)
         self._logged = None
         """The environments, if they keep a log of each episode for this memory."""
-        if isinstance(context.environments, Environments) and not params.goals_space:
+        if isinstance(context.environments, Environments) and not space:
             self._logged = context.environments
             self._logged.keep_logs()
         try:
@@ -149,7 +158,7 @@ class EpisodicHindsightExperienceReplay(EpisodicExperienceReplay):
         terminated = self.columns["terminated"][slot]
         self.columns["failed"][slot] = terminated & ~reached
         self.real_successes += terminated[reached].long().bincount(minlength=2)
-        if self.params.goals_space:
+        if self.goals_space:
             self.columns["reward"][slot] = self._filtered(reward)
             return torch.zeros_like(reward)
         if steps.rewards is None:  # only the stored rewards are known, and those have been filtered
@@ -214,8 +223,8 @@ class EpisodicHindsightExperienceReplay(EpisodicExperienceReplay):
         self, achieved: np.ndarray, desired: np.ndarray, infos: Infos | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The rewards, and whether each goal is reached."""
-        if self.params.goals_space:
-            return self.params.goals_space.score(achieved, desired)
+        if self.goals_space:
+            return self.goals_space.score(achieved, desired)
 
         def call(function: Callable[..., np.ndarray], outcome: np.ndarray) -> np.ndarray:
             result = function(outcome, desired, infos) if infos else function(outcome, desired)
@@ -236,13 +245,14 @@ class EpisodicHindsightExperienceReplay(EpisodicExperienceReplay):
             ) from error
 
 
-def _check_goals(params: EpisodicHindsightExperienceReplayParameters, context: MemoryContext, achieved: str) -> None:
+def _check_goals(
+    params: EpisodicHindsightExperienceReplayParameters, context: MemoryContext, space: GoalsSpace | None, achieved: str
+) -> None:
     leaves = context.leaves
     for key in (DESIRED, achieved):
         if key not in leaves:
             problem = f"needs an array under the observation key {key!r}. {suggest(key, leaves)}"
-            space = params.goals_space if key == achieved else None
-            raise space.error("goal_name", problem) if space else params.error("", problem)
+            raise space.error("goal_name", problem) if space and key == achieved else params.error("", problem)
     source, goal = leaves[achieved], leaves[DESIRED]
     if achieved == DESIRED or source.shape != goal.shape or not np.can_cast(source.dtype, goal.dtype, "same_kind"):
         raise params.error("", f"{achieved!r} must be another key than {DESIRED!r}, with its shape and kind of dtype.")
@@ -250,5 +260,5 @@ def _check_goals(params: EpisodicHindsightExperienceReplayParameters, context: M
         if chain.key in (achieved, DESIRED) and len(chain):
             problem = f"scores goals as the environment gave them, but input_filter changes {chain.key!r}."
             raise params.error("", f"{problem} Move that filter to pre_network_filter.")
-    if not (params.goals_space or (context.environments and context.environments.compute_reward)):
+    if not (space or (context.environments and context.environments.compute_reward)):
         raise params.error("goals_space", "must be given, since the environment has no compute_reward.")

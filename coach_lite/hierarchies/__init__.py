@@ -1,0 +1,1 @@
+"""Hierarchies: learning units of which each sets the goals of the one below."""
