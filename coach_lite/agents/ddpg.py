@@ -142,6 +142,10 @@ class DDPGAgent(ContinuousControlAgent):
         """The actor's action, or in evaluation that of the target actor if the settings say so."""
         return forward(self.target_actor if self.evaluates_target and forward.mode is Mode.EVALUATE else self.actor)[0]
 
+    def propose(self, forward: Pass) -> DeterministicAction:
+        """The action that the actor learns from. It is the decision, unless a subclass makes something else of it."""
+        return self.decide(forward)
+
     def backup(self, batch: Batch) -> Atoms:
         """r + discount * min Q_target(s', a'), where a' is the target actor's action with any noise."""
         action = self.smoothed(Pass(batch.next_observation)(self.target_actor)[0].action)
@@ -158,7 +162,7 @@ class DDPGAgent(ContinuousControlAgent):
     def actor_losses(self, batch: Batch) -> Losses:
         """The actor's terms for the first critic's value of its action, and any action penalty."""
         forward = Pass(batch.observation, Mode.LEARN)
-        prediction = self.decide(forward)
+        prediction = self.propose(forward)
         value = self.values(self.critic, batch.observation, prediction.action)[0].mean()
         return Losses(self.actor_terms(prediction, value, batch) | self.penalties(prediction), forward=forward)
 

@@ -20,6 +20,10 @@ class DDPGActorHeadParameters(HeadParameters):
     """Whether batch normalisation follows each layer, the output layer included."""
 
 
+class WolpertingerActorHeadParameters(DDPGActorHeadParameters):
+    """One point among the embeddings of the discrete actions, kept inside their range by tanh."""
+
+
 class DDPGActorHead(Head):
     """A deterministic actor."""
 
