@@ -51,6 +51,7 @@ nav:
   - Teams, games and hierarchies:
       - own_game.md
       - several_agents.md
+      - hierarchies.md
   - Run and deploy:
       - runs.md
       - callbacks.md

@@ -45,6 +45,10 @@ from .agents.dqn import (
     QuantileRegressionDQNAlgorithmParameters as QuantileRegressionDQNAlgorithmParameters,
     RainbowDQNAgentParameters as RainbowDQNAgentParameters,
 )
+from .agents.hac import (
+    HACDDPGAgentParameters as HACDDPGAgentParameters,
+    HACDDPGAlgorithmParameters as HACDDPGAlgorithmParameters,
+)
 from .agents.imitation import (
     BCAgentParameters as BCAgentParameters,
     CILAgentParameters as CILAgentParameters,
@@ -147,6 +151,11 @@ from .agents.value_mixing import (
     QMIXAgentParameters as QMIXAgentParameters,
     VDNAgent as VDNAgent,
     VDNAgentParameters as VDNAgentParameters,
+)
+from .agents.wolpertinger import (
+    WolpertingerAgent as WolpertingerAgent,
+    WolpertingerAgentParameters as WolpertingerAgentParameters,
+    WolpertingerAlgorithmParameters as WolpertingerAlgorithmParameters,
 )
 from .cluster.remote_steps import improve_on_ray as improve_on_ray
 from .data.base import (
@@ -284,6 +293,7 @@ from .heads.actor import (
     DDPGActorHeadParameters as DDPGActorHeadParameters,
     SACPolicyHead as SACPolicyHead,
     SACPolicyHeadParameters as SACPolicyHeadParameters,
+    WolpertingerActorHeadParameters as WolpertingerActorHeadParameters,
 )
 from .heads.dictionary import (
     Dictionary as Dictionary,
@@ -339,6 +349,7 @@ from .heads.value import (
     VHeadParameters as VHeadParameters,
     check_pair as check_pair,
 )
+from .hierarchies.graph_managers import HACGraphManager as HACGraphManager, HRLGraphManager as HRLGraphManager
 from .loop.settings import (
     CheckpointParameters as CheckpointParameters,
     PresetValidationParameters as PresetValidationParameters,
@@ -367,6 +378,9 @@ from .memories.goals import (
 from .memories.hindsight import (
     EpisodicHindsightExperienceReplayParameters as EpisodicHindsightExperienceReplayParameters,
     HindsightGoalSelectionMethod as HindsightGoalSelectionMethod,
+)
+from .memories.hindsight_actions import (
+    EpisodicHRLHindsightExperienceReplayParameters as EpisodicHRLHindsightExperienceReplayParameters,
 )
 from .memories.prioritized import (
     PrioritizedExperienceReplay as PrioritizedExperienceReplay,

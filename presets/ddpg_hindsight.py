@@ -7,7 +7,8 @@ agent.memory = cl.EpisodicHindsightExperienceReplayParameters(max_size=300_000)
 agent.algorithm.discount = 0.99
 agent.algorithm.clip_critic_targets = (-100, 0)
 agent.algorithm.rate_for_copying_weights_to_target = 0.05
-agent.algorithm.action_penalty = 0.01
+agent.algorithm.action_penalty = 0.1
+agent.algorithm.n_step = 3
 agent.algorithm.num_consecutive_playing_steps = cl.EnvironmentSteps(4)
 agent.exploration = cl.EGreedyParameters(epsilon_schedule=0.2, evaluation_epsilon=0)
 agent.exploration.continuous_exploration_policy_parameters = cl.OUProcessParameters(theta=0.1, sigma=0.2, dt=1)
@@ -16,7 +17,7 @@ for network in agent.network_wrappers.values():
     for embedder in network.input_embedders_parameters.values():
         embedder.scheme = cl.EmbedderScheme.Empty
     network.middleware_parameters.scheme = [cl.Dense(64), cl.Dense(64)]
-    network.learning_rate = 1e-3
+    network.learning_rate = 3e-3
     network.batch_size = 128
 
 graph_manager = cl.BasicRLGraphManager(

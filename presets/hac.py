@@ -15,7 +15,7 @@ def level(horizon):
         for embedder in network.input_embedders_parameters.values():
             embedder.scheme = cl.EmbedderScheme.Empty
         network.middleware_parameters.scheme = [cl.Dense(64), cl.Dense(64)]
-        network.learning_rate = 1e-3
+        network.learning_rate = 3e-3
         network.batch_size = 128
     return agent
 
@@ -28,7 +28,7 @@ top.algorithm.num_consecutive_training_steps = 2
 
 bottom = level(horizon=20)
 bottom.memory.max_size = 300_000
-bottom.algorithm.in_action_space = cl.GoalsSpace("achieved_goal", cl.ReachingGoal(0.05))
+bottom.algorithm.in_action_space = cl.GoalsSpace("achieved_goal", cl.ReachingGoal(0.1))
 bottom.algorithm.num_consecutive_playing_steps = cl.EnvironmentSteps(8)
 
 graph_manager = cl.HACGraphManager(

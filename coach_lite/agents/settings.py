@@ -7,6 +7,7 @@ from ..exploration.base import ExplorationParameters
 from ..filters.inputs import InputFilter, NoInputFilter
 from ..filters.outputs import OutputFilter
 from ..heads.distributional import ReturnDistributionParameters
+from ..memories.goals import GoalsSpace
 from ..memories.replay import ExperienceReplayParameters
 from ..networks.network import NetworkParameters
 from ..parameters import Parameters
@@ -22,9 +23,13 @@ class AlgorithmParameters(ReturnDistributionParameters):
 
     acting_settings: ClassVar[tuple[str, ...]] = ()
     """The settings that matter only while the agent gathers experience. A run on logged data refuses them."""
+    hierarchy_settings: ClassVar[tuple[str, ...]] = ("in_action_space",)
+    """The settings that only a hierarchy reads. Any other run refuses them."""
 
     discount: ScheduledFraction = 0.99
     """The weight of the next step's value."""
+    in_action_space: GoalsSpace | None = None
+    """In a hierarchy, the goals that the level above sets for this one, and what reaching them pays."""
 
     def keep_stored_behaviour(self, num_envs: int) -> None:
         """Called on settings read from a run, in case a setting that it lacks has a default that would change it."""

@@ -40,6 +40,7 @@ def unread_settings(agent: nn.Module, params: AgentParameters) -> list[tuple[Par
     library_names = {name for function in library for name in _names_in(function.__code__)}
     # A base's own attribute, such as `epochs`, may share its name with a setting that the base does not know.
     mentioned = _CHECKED_ELSEWHERE | users_names | (library_names & _settings_known_to(classes))
+    mentioned |= set(params.algorithm.hierarchy_settings)  # its collector reads them
     owners = [params, params.algorithm]
     return [(owner, field) for owner in owners for field in type(owner).model_fields if field not in mentioned]
 

@@ -1,7 +1,7 @@
 """The part of a learning unit that turns observations into actions and outcomes into records. All is tensors."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -59,10 +59,11 @@ class Actor:
             part.restart(marked)
 
     @torch.no_grad()
-    def act(self, active: Tensor | None = None, heating_up: bool = False) -> Tensor:
-        """The environment's action rows for the lanes' present observations."""
+    def act(self, active: Tensor | None = None, heating_up: bool = False, greedy: Tensor | None = None) -> Tensor:
+        """The environment's action rows for the lanes' present observations. `greedy` lanes do not explore."""
         observation, exploration = self.memory.current(), self.agent.exploration
-        choose = None if heating_up and not self.plan.heatup_using_network_decisions else exploration.explore
+        explore = exploration.explore if greedy is None else partial(self._explore_unless, greedy)
+        choose = None if heating_up and not self.plan.heatup_using_network_decisions else explore
         if active is None:
             return self.policy.act(Pass(observation), choose, self.next_state.copy_, self.memory.note)
         if MASK in observation:  # a lane that waits may have no legal action
@@ -74,6 +75,10 @@ class Actor:
         for rows, earlier in zip(kept, before, strict=True):
             rows.copy_(where_lanes(active, rows, earlier))
         return action
+
+    def _explore_unless(self, greedy: Tensor, decision: Any) -> Tensor:
+        exploration = self.agent.exploration
+        return where_lanes(greedy, exploration.best(decision), exploration.explore(decision))
 
     def _keep_state(self, active: Tensor, state: Tensor) -> None:
         self.next_state.copy_(where_lanes(active, state, self.next_state))

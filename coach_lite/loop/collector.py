@@ -32,6 +32,8 @@ class Collector(ExitStack):
     """Whether a step is an update, there being no environment steps to count."""
     can_play = True
     """Whether there is an environment to evaluate in."""
+    is_hierarchy = False
+    """Whether its units are levels that set each other's goals."""
     notes: Sequence[str] = ()
     """What the user should know before training starts."""
     environment_failed = False

@@ -47,14 +47,14 @@ class LendingCollector(OnlineCollector):
             yield
         if restarted:
             self.cut(restarted)
-            totals = self.unit.counters.totals()
+            totals = self.unit.run_counters.totals()
             self._last_cut = np.array([totals["steps"], totals["episodes"] + len(restarted)])
 
     def has_recovered(self, longest_episode: int) -> bool:
         """Whether as many episodes have been finished as the last loan cut off, or else none is going to end."""
         if self._last_cut is None:
             return True
-        totals, (step, episodes) = self.unit.counters.totals(), self._last_cut.tolist()
+        totals, (step, episodes) = self.unit.run_counters.totals(), self._last_cut.tolist()
         return totals["episodes"] >= episodes or totals["steps"] - step >= longest_episode * self.steps_at_once
 
     def call_environments(self, method: str, /, *arguments: Any, **keywords: Any) -> list[Any]:

@@ -99,6 +99,9 @@ class Trainer:
         seed_globals(unit_stream(self.seed, name, Stream.WEIGHTS), _CPU)  # whatever was drawn before
         policy = Policy(role.agent_params, role.env_params, role.spaces, role.lanes)
         self.collector.check_policy(policy)
+        if not self.collector.is_hierarchy:
+            algorithm = role.agent_params.algorithm
+            algorithm.refuse_changed(*algorithm.hierarchy_settings, because="the agent is not a level of a hierarchy")
         if lacking := [key for key in role.agent_params.info_keys() if key not in role.spaces.info_keys]:
             raise role.agent_params.error(
                 "",

@@ -49,6 +49,7 @@ OTHER_VALUES = {
     "lamb": 100,
     "load_memory_from_file_path": cl.ScriptedDataset(policy=None, steps=40),
     "dnd_size": 4,
+    "in_action_space": cl.GoalsSpace("observation", cl.ReachingGoal(0.1)),
     "scale_measurements_targets": [3],
     "DND_key_error_threshold": 1e3,
 }

@@ -168,7 +168,7 @@ AGENTS = [
     *("ddpg", "td3", "sac", "naf", "bc", "cil", "ddqn_bcq", "td3_bc", "munchausen_dqn"),
     *("pqn", "iql"),
     *("ppo_rnd", "ppo_lagrangian"),
-    *("td7", "tqc", "crossq"),
+    *("td7", "tqc", "crossq", "wolpertinger"),
 ]
 IN_CI = ("ppo_trl",)
 

@@ -151,7 +151,7 @@ def rows(run):
 def outcome(run):
     """All that a finished run leaves, timings aside."""
     last, result = checkpoints(run)[-1], json.loads((run / "result.json").read_text())
-    files = [*last.glob("*.safetensors"), *(best / "policy.safetensors" for best in checkpoints(run, "best"))]
+    files = [file for folder in (last, *checkpoints(run, "best")) for file in folder.glob("*.safetensors")]
     found = {
         f"{file.parent.name}/{file.stem}/{name}": array.tobytes()
         for file in files
