@@ -126,15 +126,16 @@ def first_round(name, device, compiled, kind="compiled_steps"):
         run.env_params.num_workers = 0
     if isinstance(heatup := run.schedule_params.heatup_steps, cl.EnvironmentSteps):
         heatup.num_steps = min(heatup.num_steps, 64)
-    if hasattr(run.agent_params, "memory") and not isinstance(run, cl.BatchRLGraphManager):
-        run.agent_params.memory.max_size = (cl.MemoryGranularity.Transitions, 5000)
-    if isinstance(run.agent_params, cl.ClippedPPOAgentParameters | cl.TrustRegionPPOAgentParameters):
-        # Within a hundred steps, MuJoCo's contacts turn an action's rounding error into another trajectory.
-        run.agent_params.algorithm.num_consecutive_playing_steps = cl.EnvironmentSteps(256)
-    if isinstance(run.agent_params, cl.CrossQAgentParameters):
-        # Normalisation leaves some biases a gradient that is only rounding, which a tiny epsilon makes a full step.
-        for network in run.agent_params.network_wrappers.values():
-            network.optimizer_epsilon = 1e-5
+    for agent in run.learners().values():
+        if hasattr(agent, "memory") and not isinstance(run, cl.BatchRLGraphManager):
+            agent.memory.max_size = (cl.MemoryGranularity.Transitions, 5000)
+        if isinstance(agent, cl.ClippedPPOAgentParameters | cl.TrustRegionPPOAgentParameters):
+            # Within a hundred steps, MuJoCo's contacts turn an action's rounding error into another trajectory.
+            agent.algorithm.num_consecutive_playing_steps = cl.EnvironmentSteps(256)
+        if isinstance(agent, cl.CrossQAgentParameters):
+            # Normalisation leaves some biases a gradient that is only rounding, which a tiny epsilon makes a full step.
+            for network in agent.network_wrappers.values():
+                network.optimizer_epsilon = 1e-5
     try:
         trainer = Trainer(run, device=device, threads=1)
     except cl.InputError as error:
@@ -147,16 +148,20 @@ def first_round(name, device, compiled, kind="compiled_steps"):
             trainer.compile(said.append)
         trainer.begin()
         before = buffers_of(trainer)
-        while trainer.counters.updates < len(trainer.learner.cycle):
+        units = trainer.units.values()
+        while any(unit.counters.updates < len(unit.learner.cycle) for unit in units):
             trainer.step()
-        assert set(getattr(trainer.fast_path, kind)) == (set(trainer.steps) if compiled else set()), said
+        for unit in units:
+            assert set(getattr(unit.fast_path, kind)) == (set(unit.steps) if compiled else set()), said
         return before, buffers_of(trainer), trainer.metrics()
 
 
 def buffers_of(trainer):
     """Every tensor that a checkpoint holds, but for the rounding errors that normalisation keeps."""
     arrays = {name: array for name, array in trainer.state()[1].items() if not name.startswith("environments/")}
-    tensors = trainer.policy.state_dict() | {name: torch.from_numpy(array) for name, array in arrays.items()}
+    tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    for name, policy in trainer.policies.items():
+        tensors |= policy.state_dict(prefix=f"{name}/")
     tensors = {name: tensor for name, tensor in tensors.items() if not name.endswith("moments.remainder")}
     return {name: tensor.to("cpu", torch.float64, copy=True) for name, tensor in tensors.items()}
 
@@ -169,6 +174,7 @@ AGENTS = [
     *("pqn", "iql"),
     *("ppo_rnd", "ppo_lagrangian"),
     *("td7", "tqc", "crossq", "wolpertinger"),
+    *("foraging_qmix", "hac"),
 ]
 IN_CI = ("ppo_trl",)
 
@@ -184,7 +190,7 @@ def test_the_values_of_a_trial_keep_every_agents_indices_in_range(name, replays,
 
 def test_those_presets_cover_every_shipped_agent():
     def agents(names):
-        return {cl.load_preset(name).agent_params.component() for name in names}
+        return {agent.component() for name in names for agent in cl.load_preset(name).learners().values()}
 
     assert agents(AGENTS) == agents(cl.list_presets())
 
@@ -203,7 +209,7 @@ def test_a_whole_round_leaves_every_buffer_as_an_eager_round_does(name, device):
         start = before[key] if before[key].shape == expected.shape else 0
         moved, error = ((expected - other).nan_to_num().norm() for other in (start, compiled[key]))
         assert error <= 0.05 * moved + 1e-6, key
-    losses = [key for key in metrics if key.startswith("loss/")]
+    losses = [key for key in metrics if "loss/" in key]
     assert losses
     assert [compiled_metrics[key] for key in losses] == pytest.approx([metrics[key] for key in losses], 0.05, 2e-3)
 

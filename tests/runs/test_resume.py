@@ -34,8 +34,8 @@ def unbroken(tmp_path_factory):
     return train(tiny(), tmp_path_factory.mktemp("unbroken")).result["path"]
 
 
-def assert_recorded_step_equals_policy(run):
-    policy, random = cl.load_policy(run), np.random.default_rng(0)
+def assert_recorded_step_equals_policy(run, agent=None):
+    policy, random = cl.load_policy(run, agent=agent), np.random.default_rng(0)
     state, plain = policy.module.initial_state(1), not any(leaf.route for leaf in policy.spaces.observations.values())
     for _ in range(4):
         arrays = made_up_observations(policy.spaces, 1, 1.0, random)
@@ -43,6 +43,14 @@ def assert_recorded_step_equals_policy(run):
         raw = {key: array[0] for key, array in arrays.items()}
         action = policy.act(raw["observation"] if plain else raw, raw.get("action_mask"))
         np.testing.assert_equal(action, decode_action(policy.spaces, expected[0].numpy()))
+
+
+TEAM_MEMBERS = {
+    "mappo": "agent_1",
+    "mappo_speaker_listener": "listener_0",
+    "foraging_mappo": "forager_0",
+    "foraging_qmix": "forager_1",
+}
 
 
 @pytest.mark.parametrize("name", slow_but_for(["ppo_trl", "dqn_hindsight", "td3", "ddqn_bcq"], cl.list_presets()))
@@ -61,7 +69,7 @@ def test_every_preset_resumes_exactly_and_loads(name, tmp_path):
     resumed = train(preset, tmp_path / "broken", resume=True)
     assert resumed.said("Resuming at step 74") and not resumed.said("not exact")
     assert_same(tmp_path / "broken", tmp_path / "whole")
-    assert_recorded_step_equals_policy(tmp_path / "broken")
+    assert_recorded_step_equals_policy(tmp_path / "broken", TEAM_MEMBERS.get(name))
 
 
 def test_stops_in_heatup_after_it_and_at_the_last_step(tmp_path, unbroken):

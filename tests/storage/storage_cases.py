@@ -49,9 +49,10 @@ _LIMITS = {
 def tiny_preset(name):
     """A shipped preset at a size that takes a moment, with episodes that end at odd steps."""
     preset = cl.load_preset(name)
-    on_policy = preset.agent_params.component().on_policy
+    agents = preset.learners().values()
+    on_policy = any(agent.component().on_policy for agent in agents)
     limits = _LIMITS | {"num_steps_between_gradient_updates": 30 if name == "policy_gradients" else 4}
-    for _, part in list(preset.agent_params.walk()):
+    for part in [part for agent in agents for _, part in agent.walk()]:
         for field, value in list(part):
             if field in limits and value is not None:
                 setattr(part, field, min(value, limits[field]))
@@ -69,6 +70,8 @@ def tiny_preset(name):
     settings = {"env_params.num_envs": 2, "env_params.max_episode_steps": 13}
     if hasattr(preset.env_params, "num_workers"):
         settings["env_params.num_workers"] = 0
+    if isinstance(preset, cl.MultiAgentGraphManager):
+        del settings["env_params.max_episode_steps"]
     settings["schedule_params.heatup_steps"] = cl.EnvironmentSteps(0 if on_policy else 32)
     return often(preset.override(settings, steps=96))
 
