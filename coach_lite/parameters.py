@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from numbers import Real
-from types import ModuleType
-from typing import Annotated, Any, ClassVar, Self
+from types import ModuleType, NoneType
+from typing import Annotated, Any, ClassVar, Self, get_args
 
 import pydantic
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -162,9 +162,11 @@ class Parameters(BaseModel):
     def _refuse_lookalikes(cls, value: Any, info: pydantic.ValidationInfo) -> Any:
         annotation = cls.model_fields[str(info.field_name)].annotation
         if isinstance(value, bool) and not any(word in str(annotation) for word in ("bool", "Any")):
+            kinds = get_args(annotation)
+            if kinds[1:] == (NoneType,) and _is_parameter_class(kinds[0]):
+                raise ValueError(f"Input should be None, or an instance of {kinds[0].__name__}")
             raise ValueError("Input should not be True or False")
-        holds_parameters = isinstance(annotation, type) and issubclass(annotation, Parameters)
-        if holds_parameters and isinstance(value, dict) and TAG not in value:
+        if _is_parameter_class(annotation) and isinstance(value, dict) and TAG not in value:
             raise ValueError("Input should be a parameter object, since a dict does not say which class is meant")
         return value
 
@@ -334,6 +336,10 @@ def _shown(problem: Any) -> str:
         hidden(typed_json.encode(problem["input"]), next(map(str, reversed(problem["loc"])), ""))
         hidden(typed_json.encode(problem["input"]), next(map(str, problem["loc"]), ""))
     return redacted(repr(problem["input"]))
+
+
+def _is_parameter_class(annotation: Any) -> bool:
+    return isinstance(annotation, type) and issubclass(annotation, Parameters)
 
 
 def _walk(value: Any, location: str) -> Iterator[tuple[str, Parameters]]:

@@ -19,7 +19,7 @@ network.middleware_parameters.scheme = [cl.Dense(128), cl.Dense(128)]
 network.heads_parameters = [cl.QHeadParameters(dueling=True)]
 
 graph_manager = cl.MultiAgentGraphManager(
-    agents_params={"player_*": agent},
+    agents_params={"*": agent},
     env_params=cl.PettingZooEnvironment(level="classic/connect_four-v3", num_envs=64),
     agent_ids=False,  # each player sees its own pieces first, so one policy suits both seats
     self_play=cl.SelfPlayParameters(steps_between_copies=50_000, latest_share=0.8),

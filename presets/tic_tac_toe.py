@@ -18,7 +18,7 @@ network.input_embedders_parameters["observation"] = cl.InputEmbedderParameters(s
 network.middleware_parameters.scheme = [cl.Dense(128)]
 
 graph_manager = cl.MultiAgentGraphManager(
-    agents_params={"player_*": agent},
+    agents_params={"*": agent},
     env_params=cl.PettingZooEnvironment(level="classic/tictactoe-v3", num_envs=32),
     agent_ids=False,  # each player sees its own marks first, so one policy suits both seats
     self_play=cl.SelfPlayParameters(latest_share=0.75),

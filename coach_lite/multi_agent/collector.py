@@ -65,7 +65,8 @@ class GameCollector(Collector):
                 raise agent.error("", f"mixes the values of agents that act at once, but here they take turns. {fix}")
             is_split = not any(set(group.agents) <= set(team) for team in lineup.teams)
             if agent.learns_as_team and params.self_play and is_split:
-                raise agent.error("", "mixes the values of agents that self-play sets against each other. Give teams.")
+                fix = "Give each side a key of its own in agents_params."
+                raise agent.error("", f"mixes the values of agents that self-play sets against each other. {fix}")
 
     def fallback(self) -> Collector | None:
         """Some memories need every lane to take every step, as the lanes of many parallel games do."""

@@ -80,7 +80,11 @@ class MultiAgentParameters(RunParameters, _SeveralAgents):
     def _check_settings(self) -> None:
         learning = self.only_learners().agents_params
         if not learning:
-            raise self.error("agents_params", "no agent learns. Give agent parameters for at least one pattern.")
+            raise self.error(
+                "agents_params",
+                "no agent learns, since a name stands for a saved run or a script. Give agent parameters for at least"
+                " one pattern, such as cl.DQNAgentParameters() or cl.load_preset('dqn').agent_params.",
+            )
         for pattern in () if isinstance(self.separate_policies, bool) else self.separate_policies:
             if pattern not in learning:
                 problem = f"{pattern!r} is not a key of agents_params that learns. {suggest(pattern, learning)}"

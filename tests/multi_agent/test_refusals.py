@@ -22,6 +22,7 @@ class Unlike(Shifts):
         (Shifts, {"*": dqn(), "red": dqn()}, {}, "'red' matches no agent"),
         (Unlike, {"*": dqn()}, {}, "unlike spaces. The agent 'late' has actions"),
         (Shifts, {"*": "random"}, {}, "no agent learns"),
+        (Shifts, {"*": dqn()}, {"self_play": True}, "an instance of SelfPlayParameters"),
         (
             Shifts,
             {"*": dqn()},
@@ -74,6 +75,7 @@ def broken(change):
         (lambda env, o, r, te, tr, i: env.agents.append("guest"), "'guest' is not in `possible_agents`"),
         (lambda env, o, r, te, tr, i: env.agents.append("late"), "'late': it is in `agents`, but has no observation"),
         (lambda env, o, r, te, tr, i: r.__delitem__("steady"), "'steady': it has acted, but is missing"),
+        (lambda env, o, r, te, tr, i: r.update(late=1.0), "'late': it gets a reward while it is not in the game"),
         (lambda env, o, r, te, tr, i: r.update(steady=np.nan), "'steady': the reward is nan"),
         (lambda env, o, r, te, tr, i: o["steady"].fill(np.inf), "'steady': the observation 'observation' holds inf"),
         (lambda env, o, r, te, tr, i: o.update(steady=np.zeros(2)), "'steady': the observation 'observation'"),

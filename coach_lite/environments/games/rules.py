@@ -64,6 +64,8 @@ class ParallelRules(Rules):
             else:
                 raise seat.fault(_GONE)
         self.on_turn = list(map(self._seat, remaining))
+        if len(rewards) > len(acted):
+            self._refuse_lost_rewards(rewards, {*acted, *self.on_turn})
         if not stays and all(seat in ended for seat in self.on_turn):  # many environments never empty their list
             self.on_turn = []
         is_cut = is_last and bool(self.on_turn)
@@ -76,6 +78,14 @@ class ParallelRules(Rules):
             seat.leave(observations.get(agent), infos.get(agent), rewards[agent], bool(terminations[agent]), state)
         self._offer_turns(observations, rewards, infos, state)
         return is_cut
+
+    def _refuse_lost_rewards(self, rewards: Mapping, present: set[Seat]) -> None:
+        for seat in self.seats.values():
+            if seat not in present and np.any(rewards.get(seat.id, 0)):
+                raise seat.fault(
+                    "it gets a reward while it is not in the game, which would be lost. Reward only the agents that"
+                    " have acted, or keep this one in `agents` until the game ends, with actions that do nothing."
+                )
 
     def _offer_turns(self, observations: Mapping, rewards: Mapping, infos: Mapping, state: np.ndarray | None) -> None:
         for seat in self.on_turn:
