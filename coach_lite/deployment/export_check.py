@@ -1,5 +1,6 @@
 """Compares an exported policy, under onnxruntime, with the policy itself."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from ..spaces import MASK, Spaces
 TOLERANCE = 1e-5
 _PROBES = ((1, 1.0), (2, 0.0), (32, 0.1), (33, 1.0), (16, 1e3), (16, 1e6))  # batch sizes and scales
 _STEPS = 3
-_NUDGES = 6
+_MOST_NUDGES = 200  # a near tie may flip in only a few of them
 
 
 def made_up_observations(spaces: Spaces, rows: int, scale: float, random: np.random.Generator) -> dict[str, np.ndarray]:
@@ -50,15 +51,12 @@ def check_export(graph: Any, session: Any) -> float:
             given = {name: tensor.numpy() for name, tensor in zip(graph.inputs, inputs, strict=True) if name in used}
             gaps = _gaps(outputs, session.run(graph.outputs, given))
             allowed = [TOLERANCE * np.maximum(1, np.abs(output.double().numpy())) for output in outputs]
-            if not all((gap <= limit).all() for gap, limit in zip(gaps, allowed, strict=True)):
-                for name, gap, limit, rounding in zip(
-                    graph.outputs, gaps, allowed, _rounding(graph, inputs, outputs, random), strict=True
-                ):
-                    if not (gap <= limit + 10 * rounding).all():
-                        raise RunError(
-                            f"the export acts differently, so it was not written: {name!r} is off by {gap.max():.3g}"
-                            f" on input of scale {scale:g}. Use load_policy instead."
-                        )
+            excess = [gap - limit for gap, limit in zip(gaps, allowed, strict=True)]
+            if (wrong := _unexplained(excess, _rounding(graph, inputs, outputs, random))) is not None:
+                raise RunError(
+                    f"the export acts differently, so it was not written: {graph.outputs[wrong]!r} is off by"
+                    f" {gaps[wrong].max():.3g} on input of scale {scale:g}. Use load_policy instead."
+                )
             actions = len(outputs) - len(state)
             largest = max(largest, *(float(gap.max()) * (scale <= 1) for gap in gaps[:actions]))
             state = outputs[actions:]
@@ -83,13 +81,24 @@ def _gaps(expected: list[Any], found: list[Any]) -> list[np.ndarray]:
     return [np.abs(a - b) if a.shape == b.shape else np.full(a.shape, np.inf) for a, b in pairs]
 
 
-def _rounding(graph: Any, inputs: list[Any], outputs: list[Any], random: np.random.Generator) -> list[np.ndarray]:
+def _unexplained(excess: list[np.ndarray], roundings: Iterator[list[np.ndarray]]) -> int | None:
+    """The first output with an excess that no rounding accounts for. It asks for no more of them than it needs."""
+    open_questions = [~(gap <= 0) for gap in excess]
+    while any(map(np.any, open_questions)):
+        if (moves := next(roundings, None)) is None:
+            return next(number for number, rows in enumerate(open_questions) if rows.any())
+        for rows, gap, move in zip(open_questions, excess, moves, strict=True):
+            rows &= ~(gap <= 10 * move)
+    return None
+
+
+def _rounding(
+    graph: Any, inputs: list[Any], outputs: list[Any], random: np.random.Generator
+) -> Iterator[list[np.ndarray]]:
     """How far each output moves when the weights change in their last digits: near ties, and on huge input."""
-    moves = []
-    for _ in range(_NUDGES):
+    for _ in range(_MOST_NUDGES):
         nudged = {
             name: weight * torch.from_numpy(np.asarray(1 + 1e-6 * random.standard_normal(weight.shape))).to(weight)
             for name, weight in graph.named_parameters()
         }
-        moves.append(_gaps(outputs, functional_call(graph, nudged, (inputs,))))
-    return [np.max(move, axis=0) for move in zip(*moves, strict=True)]
+        yield _gaps(outputs, functional_call(graph, nudged, (inputs,)))

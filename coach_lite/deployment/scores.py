@@ -17,7 +17,7 @@ from ..environments.fit import check_same_spaces
 from ..environments.step_info import reading_info
 from ..errors import InputError
 from ..loop.settings import RunParameters
-from ..multi_agent.fixed_policies import FixedPolicyParameters, as_fixed_policy
+from ..multi_agent.fixed_policies import FixedPolicyParameters, ScriptedPolicyParameters, as_fixed_policy
 from ..multi_agent.matches import Matches
 from ..multi_agent.settings import MultiAgentParameters
 from ..overrides import full_path
@@ -59,6 +59,7 @@ def evaluate(
     saved = SavedRun(run, checkpoint, preset)
     if opponent is not None and not saved.params.has_several_agents:
         raise InputError(f"{saved.path} has one agent, so there is no seat for an opponent.")
+    opponent = _given_opponent(opponent)
     setting = saved.params.evaluation_setting
     settings = {re.sub(r"^evaluation_(?=env_params\.)", "", path): value for path, value in (settings or {}).items()}
     with saved.own_code():
@@ -112,18 +113,23 @@ def evaluate(
     }
 
 
+def _given_opponent(given: Any) -> FixedPolicyParameters | None:
+    """A function is looked up now, since its name may mean an older one in the run's kept code."""
+    opponent = as_fixed_policy(given)
+    if not isinstance(opponent, FixedPolicyParameters | None):
+        raise InputError(f"the opponent must be a run, a policy, a function or 'random', not {given!r:.80}.")
+    return opponent.bound() if isinstance(opponent, ScriptedPolicyParameters) else opponent
+
+
 def _opponent(
-    saved: SavedRun, params: MultiAgentParameters, given: Any, settings: dict[str, Any]
+    saved: SavedRun, params: MultiAgentParameters, given: FixedPolicyParameters | None, settings: dict[str, Any]
 ) -> FixedPolicyParameters | None:
     """The one that is given, or else the run's own. A stored script is code, which the caller must vouch for."""
     own = params.evaluation_opponent() if given is None else None
     for fixed in (*params.agents_params.values(), own):
         if isinstance(fixed, FixedPolicyParameters):
             saved.require_trust(fixed, _vouched_by(params, settings, None))
-    opponent = own if given is None else as_fixed_policy(given)
-    if not isinstance(opponent, FixedPolicyParameters | None):
-        raise InputError(f"the opponent must be a run, a policy, a function or 'random', not {given!r:.80}.")
-    return opponent
+    return own if given is None else given
 
 
 def _check_changeable(params: RunParameters, path: str) -> None:

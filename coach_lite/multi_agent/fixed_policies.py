@@ -1,9 +1,10 @@
 """Policies that do not learn: a random one, a user's function, and the policy of another run."""
 
 import inspect
+from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from pydantic import BeforeValidator
@@ -33,6 +34,10 @@ class FixedPolicyParameters(Parameters):
         player: Player = self.build(table, member)
         return player
 
+    def opponent_for(self, table: Table, member: Member, deterministic: bool) -> Player:
+        """The same in an evaluation, whose other side leaves out its evaluation noise if `deterministic`."""
+        return self.player_for(table, member)
+
 
 class RandomPolicyParameters(FixedPolicyParameters):
     """Takes any legal action with equal probability."""
@@ -60,14 +65,27 @@ class ScriptedPolicyParameters(FixedPolicyParameters):
 
     function: Reference
     """Takes one observation and returns an action. If it has parameters `mask` or `agent`, it is given those too."""
+    _found: Any = None
+
+    def bound(self) -> Self:
+        """A copy that keeps the function which its name means now, even where a run's kept code has the same name."""
+        copy = self.model_copy()
+        copy._found = self.found()
+        return copy
+
+    def found(self) -> Callable[..., Any]:
+        """The function itself."""
+        with blaming(self, "function", self.function):
+            function: Callable[..., Any] = self._found or find(self.function)
+        return function
 
 
 class ScriptedPlayer(Player):
     def __init__(self, params: ScriptedPolicyParameters, table: Table, member: Member) -> None:
         super().__init__(table)
         self._member, self._name = member, params.function.rpartition(":")[2]
+        self._function = params.found()
         with blaming(params, "function", params.function):
-            self._function = find(params.function)
             self._keywords = inspect.signature(self._function).parameters.keys() & {"mask", "agent"}
         actions = member.spaces.actions
         self._first_options = np.cumsum([0, *actions.choices[:-1]])
@@ -111,10 +129,15 @@ class SavedPolicyParameters(FixedPolicyParameters):
     """Either "last", "best", or the name of a folder in its checkpoints."""
     agent: str | None = None
     """Whose policy it is in that run. None is the agent of the same name, or else the run's only policy."""
-    deterministic: bool = False
-    """Whether it always takes its best action. By default it samples, since two fixed choices repeat one game."""
+    deterministic: bool | None = None
+    """True takes the best action, and False explores. None explores, except as the opponent in an evaluation."""
     preset: Annotated[str | None, BeforeValidator(_path_as_text)] = None
     """The preset's file, which a run with custom components needs."""
+
+    def opponent_for(self, table: Table, member: Member, deterministic: bool) -> Player:
+        """Unless it is told otherwise, it acts as the other side does, so that a run is even with itself."""
+        player: Player = self.build(table, member, deterministic if self.deterministic is None else None)
+        return player
 
 
 def as_fixed_policy(given: Any) -> Any:

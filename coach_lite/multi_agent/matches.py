@@ -70,7 +70,8 @@ class Matches(ExitStack):
         policy = _policy_for(group, policies)
         self._ours.append(PolicyPlayer(table, policy, partial(policy, deterministic=deterministic)))
         if opponent:
-            self._theirs |= {agent: opponent.player_for(table, members[agent]) for agent in group.agents}
+            for agent in group.agents:
+                self._theirs[agent] = opponent.opponent_for(table, members[agent], deterministic)
 
     @torch.no_grad()
     def play(

@@ -50,6 +50,37 @@ def test_a_match_gives_each_side_each_seat(tmp_path):
     assert policies.result["evaluation_return"] == 0
 
 
+def test_a_run_is_even_with_itself_however_much_it_explored(tmp_path):
+    agent = dqn()
+    agent.exploration = cl.EGreedyParameters(epsilon_schedule=1, evaluation_epsilon=0)
+    settings = game(Nim, {"*": agent}, arguments={"stones": 8}, self_play=cl.SelfPlayParameters())
+    policies = cl.train(settings, out=tmp_path, eager=True, quiet=True)
+    returns = cl.evaluate(policies, 24, opponent=tmp_path)["returns"]
+    assert returns == [returns[0], -returns[0]] * 12
+    exploring = cl.SavedPolicyParameters(tmp_path, deterministic=False)
+    assert cl.evaluate(policies, 24, opponent=exploring)["returns"] != returns
+
+
+PRESET = """
+import coach_lite as cl
+from scripted_games import Nim, dqn, game
+
+def rival(observation):
+    return {action}
+
+graph_manager = game(Nim, {{"*": dqn()}}, arguments={{"stones": 8}})
+"""
+
+
+def test_an_opponent_is_the_present_function_and_not_the_runs_copy(tmp_path):
+    file, run = tmp_path / "duel.py", tmp_path / "run"
+    file.write_text(PRESET.format(action=0))
+    cl.load_preset(file).improve(run, eager=True, quiet=True)
+    file.write_text(PRESET.format(action=77))
+    with pytest.raises(cl.RunError, match="77"):
+        cl.evaluate(run, 2, preset=run, opponent=f"{file}:rival")
+
+
 @pytest.mark.slow
 def test_self_play_learns_nim(tmp_path):
     agent = cl.DQNAgentParameters(exploration=cl.EGreedyParameters(epsilon_schedule=0.5, evaluation_epsilon=0))
