@@ -1,6 +1,7 @@
 """Scores a saved policy, and shows or films it."""
 
 import re
+import sys
 from contextlib import ExitStack
 from numbers import Integral
 from pathlib import Path
@@ -19,11 +20,13 @@ from ..errors import InputError
 from ..loop.settings import RunParameters
 from ..multi_agent.fixed_policies import FixedPolicyParameters, ScriptedPolicyParameters, as_fixed_policy
 from ..multi_agent.matches import Matches
+from ..multi_agent.players import FINGERPRINTS, changed_players
 from ..multi_agent.settings import MultiAgentParameters
 from ..overrides import full_path
 from ..parameters import as_json
 from ..random_streams import Stream, apart, stream
 from ..references import blaming_users_code
+from ..storage.checkpoints import TRAINING
 from ..units import EnvironmentEpisodes
 from .saved_runs import Preset, SavedRun
 from .video import Video
@@ -93,6 +96,7 @@ def evaluate(
             with params.naming_settings(), blaming_users_code():
                 rival = _opponent(saved, params, opponent, settings)
                 matches = Matches(params, saved.policies(), environments, rival, deterministic)
+            _note_changed_players(saved, matches)
             played = matches.play(length, sequence, after_step)
         else:
             policy, cap = saved.policy(), schedule.max_evaluation_episode_steps
@@ -130,6 +134,15 @@ def _opponent(
         if isinstance(fixed, FixedPolicyParameters):
             saved.require_trust(fixed, _vouched_by(params, settings, None))
     return own if given is None else given
+
+
+def _note_changed_players(saved: SavedRun, matches: Matches) -> None:
+    """Only a checkpoint that can be resumed knows whom the run has played."""
+    players = [player for player in matches.fixed_players if player.fingerprint()]
+    if players and (saved.checkpoint.path / TRAINING).is_file():
+        fingerprints = saved.checkpoint.arrays(TRAINING)[f"environments/{FINGERPRINTS}"]
+        for agent in changed_players(players, fingerprints):
+            print(f"The policy that plays {agent!r} has other weights than {saved.path} met.", file=sys.stderr)
 
 
 def _check_changeable(params: RunParameters, path: str) -> None:

@@ -1,6 +1,5 @@
 """Feeds a learning unit for each group of agents that share a policy."""
 
-import json
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from typing import TYPE_CHECKING, Any
@@ -21,7 +20,7 @@ from ..random_streams import Stream, stream
 from ..spaces import GLOBAL_STATE, covers
 from .learning_players import LearningPlayer, LockstepPlayer, TeamPlayer
 from .lineup import form_lineup, listed
-from .players import Player, Table
+from .players import FINGERPRINTS, Player, Table, changed_players, fingerprints_of
 from .self_play import SelfPlay, mean_return
 
 if TYPE_CHECKING:
@@ -171,26 +170,21 @@ class GameCollector(Collector):
             **self.games.state(),
             **{name: tensor.numpy(force=True) for name, tensor in self._memories().items()},
             **{f"self_play/{name}": array for name, array in pool.items()},
-            "fixed_policies": np.frombuffer(json.dumps(self._fingerprints()).encode(), np.uint8).copy(),
+            FINGERPRINTS: fingerprints_of(self._others),
         }
 
     def _memories(self) -> dict[str, torch.Tensor]:
         players = enumerate(self._others)
         return {f"players/{number}/{name}": rows for number, each in players for name, rows in each.tensors().items()}
 
-    def _fingerprints(self) -> dict[str, str]:
-        return {player.table.group.name: mark for player in self._others if (mark := player.fingerprint())}
-
     def check_same(self, state: dict[str, np.ndarray]) -> None:
         """Refuse other agents, and a fixed policy whose run has been trained further."""
         self.games.check_same(state)
-        before = json.loads(state["fixed_policies"].tobytes())
-        for agent, fingerprint in self._fingerprints().items():
-            if before.get(agent) != fingerprint:
-                raise InputError(
-                    f"the saved policy that plays the agent {agent!r} has other weights than when this run stopped."
-                    " Put the earlier checkpoint back, or begin a new run from these weights with --from."
-                )
+        if changed := changed_players(self._others, state[FINGERPRINTS]):
+            raise InputError(
+                f"the saved policy that plays the agent {changed[0]!r} has other weights than when this run stopped."
+                " Put the earlier checkpoint back, or begin a new run from these weights with --from."
+            )
 
     def restore(self, state: dict[str, np.ndarray]) -> list[int]:
         """Replay the running games, and cut off the episodes of those that cannot be."""

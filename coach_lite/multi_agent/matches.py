@@ -48,7 +48,7 @@ class Matches(ExitStack):
         self._cap = params.schedule_params.max_evaluation_episode_steps
         self._sides = lineup.teams if opponent else [[agent for team in lineup.teams for agent in team]]
         self._tables: list[Table] = []
-        self._fixed: list[Player] = []
+        self.fixed_players: list[Player] = []
         self._ours: list[Player] = []
         self._theirs: dict[str, Player] = {}
         with ExitStack() as on_failure:
@@ -64,8 +64,8 @@ class Matches(ExitStack):
         self._tables.append(table)
         group, members = table.group, self.games.roster.members
         if fixed := self._lineup.fixed.get(group.agents[0]):
-            self._fixed.append(fixed.player_for(table, members[group.agents[0]]))
-            self._fixed[-1].held[:] = True
+            self.fixed_players.append(fixed.player_for(table, members[group.agents[0]]))
+            self.fixed_players[-1].held[:] = True
             return
         policy = _policy_for(group, policies)
         self._ours.append(PolicyPlayer(table, policy, partial(policy, deterministic=deterministic)))
@@ -83,6 +83,9 @@ class Matches(ExitStack):
         """Plays in rounds of one game for each copy, since the first games to finish are the short ones."""
         generator, count = np.random.default_rng(sequence), self.games.num_envs
         evaluation, left = Evaluation([], 0), length.num_steps
+        is_by_episodes = isinstance(length, EnvironmentEpisodes)
+        if is_by_episodes:  # each team is taken equally often
+            left += -left % len(self._sides)
         with apart(sequence, self._device):
             while left > 0:
                 played = len(evaluation.episodes)
@@ -92,7 +95,6 @@ class Matches(ExitStack):
                 results = self._first_games(min(left, count), after_step)
                 evaluation.episodes += [self._episode(result, sides[result.env]) for result in results]
                 evaluation.capped += sum(result.was_cut and result.length == self._cap for result in results)
-                is_by_episodes = isinstance(length, EnvironmentEpisodes)
                 left -= len(results) if is_by_episodes else sum(result.length for result in results)
         return evaluation
 
@@ -107,7 +109,7 @@ class Matches(ExitStack):
         while len(ended) < wanted:
             for table in self._tables:
                 table.staging.receive()
-            for player in (*self._ours, *self._theirs.values(), *self._fixed):
+            for player in (*self._ours, *self._theirs.values(), *self.fixed_players):
                 player.act()
             ended = {result.env: result for result in self.games.step() if result.env < wanted} | ended
             if after_step:

@@ -1,6 +1,7 @@
 """Whatever chooses actions for some lanes of a group, without learning from them."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
@@ -70,6 +71,22 @@ class Player:
     def fingerprint(self) -> str:
         """What must be the same when a run resumes, besides the settings and the code."""
         return ""
+
+
+FINGERPRINTS = "fixed_policies"
+"""The name in a collector's state of what `fingerprints_of` gave."""
+
+
+def fingerprints_of(players: Iterable[Player]) -> np.ndarray:
+    """The fingerprints by group, as the bytes of their JSON."""
+    marks = {player.table.group.name: mark for player in players if (mark := player.fingerprint())}
+    return np.frombuffer(json.dumps(marks).encode(), np.uint8).copy()
+
+
+def changed_players(players: Iterable[Player], fingerprints: np.ndarray) -> list[str]:
+    """The groups whose players are no longer those of `fingerprints`."""
+    before, now = (json.loads(marks.tobytes()) for marks in (fingerprints, fingerprints_of(players)))
+    return [name for name, mark in now.items() if before.get(name) != mark]
 
 
 class PolicyPlayer(Player):

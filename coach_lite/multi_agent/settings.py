@@ -106,8 +106,8 @@ class MultiAgentParameters(RunParameters, _SeveralAgents):
             (first, own), *others = spaces.items()
             if others or AGENT_ID in own.observations:
                 raise InputError(
-                    f"this run has a policy for each of the agents {listed(units)}. Name one, with agent= in Python or"
-                    " --agent."
+                    f"this run has a policy for each of the agents {listed(units)}. Name one, with agent= in"
+                    " load_policy, export_onnx or SavedPolicyParameters, or with export's --agent."
                 )
             return policy_of(first)
         if str(agent) not in units:

@@ -45,7 +45,7 @@ class SourceFile:
             if isinstance(node, ast.Import):
                 yield from (alias.name for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
-                yield from (f"{self.origin_of(node)}.{alias.name}" for alias in node.names)
+                yield from (f"{self.origin_of(node)}.{alias.name}".removesuffix(".*") for alias in node.names)
             elif isinstance(node, ast.Call) and _called_name(node) in ("import_module", "__import__"):
                 for name in node.args[:1]:
                     yield from [str(name.value)] if isinstance(name, ast.Constant) else self._names_like(name)

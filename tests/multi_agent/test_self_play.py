@@ -47,7 +47,7 @@ def test_a_match_gives_each_side_each_seat(tmp_path):
     for opponent in (None, "random", plays_perfectly, policies, tmp_path):
         result = cl.evaluate(policies, 6, opponent=opponent)
         assert result["returns"] == [1, -1] * 3 and result["metrics"]["evaluation/wins"] == 0.5
-    assert policies.result["evaluation_return"] == 0
+    assert policies.result["evaluation_return"] == 0 and cl.evaluate(policies, 3)["returns"] == [1, -1] * 2
 
 
 def test_a_run_is_even_with_itself_however_much_it_explored(tmp_path):

@@ -145,12 +145,16 @@ def test_an_agent_exports_with_its_own_observation_alone(team, tmp_path):
     assert list(summary["inputs"]) == ["observation"] and summary["largest_difference"] == 0
 
 
-def test_a_saved_policy_plays_an_agent_and_must_not_change_under_a_resume(tmp_path):
+def test_a_saved_policy_plays_an_agent_and_must_not_change_under_a_resume(tmp_path, capsys):
     teacher = game(Nim, {"first": takes_one, "second": dqn()}, 8)
     teacher.improve(tmp_path / "teacher", **EAGER)
     pupil = game(Nim, {"first": dqn(), "second": tmp_path / "teacher"}, 8)
     pupil.improve(tmp_path / "pupil", **EAGER)
+    cl.evaluate(tmp_path / "pupil", preset=pupil)
+    assert "other weights" not in capsys.readouterr().err
     teacher.override(steps=40).improve(tmp_path / "teacher", resume=True, **EAGER)
+    cl.evaluate(tmp_path / "pupil", preset=pupil)
+    assert "plays 'second' has other weights" in capsys.readouterr().err
     with pytest.raises(cl.InputError, match="plays the agent 'second' has other weights"):
         pupil.override(steps=16).improve(tmp_path / "pupil", resume=True, **EAGER)
 

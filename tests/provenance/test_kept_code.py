@@ -55,6 +55,13 @@ def test_the_working_copy_is_shared_and_lasts_while_its_code_is_used(run, tmp_pa
     policy.act(OBSERVATIONS)
 
 
+def test_a_module_that_is_imported_with_a_star_is_kept(tmp_path):
+    (tmp_path / "starred.py").write_text("from storage.storage_cases import tiny as make")
+    (tmp_path / "star.py").write_text("from starred import *\ngraph_manager = make(steps=20)")
+    train(cl.load_preset(tmp_path / "star.py"), tmp_path / "run")
+    assert any(name.endswith("starred.py") for name in facts(tmp_path / "run")["source"]["files"])
+
+
 def test_a_resume_from_the_folder_equals_the_unbroken_run(run, tmp_path):
     improve(tmp_path / "project/mine.py", tmp_path / "whole", 96)
     write_project(tmp_path / "project", ("GOAL = 1.0", "GOAL = -100.0"))
