@@ -225,9 +225,8 @@ class Environments(ABC):
         self._seeded_resets = saved["seeded_resets"]
         buffers.block[:] = state["block"]
         self._last_good_block = None
-        calls, self._calls = saved_calls(state), CallLog()
-        for call in calls:
-            self._calls.add(call)
+        calls = saved_calls(state)
+        self._calls = CallLog(calls)
         restarted = self._resume(saved["episodes"], state, calls, self._seeds(self._seeded_resets))
         self._seeded_resets += bool(restarted)
         if "precision_looks" in state:  # runs of format 1 were never checked, and go on as they began

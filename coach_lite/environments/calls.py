@@ -4,7 +4,7 @@ import base64
 import json
 import warnings
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from copy import deepcopy
 from typing import Any, NamedTuple
 
@@ -97,10 +97,12 @@ def _decode(data: Any) -> Any:
 class CallLog:
     """Every call so far, in order. A call that was made before takes four bytes."""
 
-    def __init__(self) -> None:
+    def __init__(self, calls: Iterable[str] = ()) -> None:
         self._numbers: dict[str, int] = {}
         self._lines = bytearray()
         self._order = array("I")
+        for call in calls:
+            self.add(call)
 
     def add(self, call: str) -> None:
         if call not in self._numbers:

@@ -145,9 +145,7 @@ class Games(ExitStack):
     def restore(self, state: dict[str, np.ndarray]) -> list[int]:
         """Go on from `state`. Returns the copies whose games had to start afresh."""
         saved, calls = json.loads(state["games"].tobytes()), saved_calls(state)
-        self._seeded_resets = saved["seeded_resets"]
-        for call in calls:
-            self._calls.add(call)
+        self._seeded_resets, self._calls = saved["seeded_resets"], CallLog(calls)
         logs = np.split(state["actions"], np.cumsum([record["action_bytes"] for record in saved["games"]], dtype=int))
         games: list[Any] = list(zip(saved["games"], map(bytes, logs), strict=False))
         restarted = self._workers.everywhere(self._shard, "resume", games, calls, self._seeds())

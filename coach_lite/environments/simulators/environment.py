@@ -118,9 +118,8 @@ class SimulatorEnvironments(DeviceEnvironments):
     def restore(self, state: dict[str, np.ndarray]) -> list[int]:
         """Repeat the calls. Every environment must then `start_afresh`."""
         self._restore_tallies(state)
-        calls, self._calls = saved_calls(state), CallLog()
-        for call in calls:
-            self._calls.add(call)
+        calls = saved_calls(state)
+        self._calls = CallLog(calls)
         return self._resume([], state, calls, self._seeds(self._seeded_resets))
 
     def _restore_tallies(self, state: dict[str, np.ndarray]) -> None:
