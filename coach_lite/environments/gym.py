@@ -44,8 +44,9 @@ from .parallel.worker_start import OWN_CODE, check_worker_count, start_workers
 from .parallel.workers import DeadWorkerError, can_start_workers
 from .precision import PrecisionCheck
 from .returns import read_reset
-from .runner import Plan, SavedGame
+from .runner import Plan
 from .running_statistics import refuse_running_statistics
+from .saved_games import SavedGame, pack_games, unpack_games
 from .simulators.recognition import count_in
 from .step_info import info_request
 from .step_log import EpisodeLog
@@ -296,9 +297,8 @@ class GymEnvironments(Environments):
                 games += self._group.receive()
             except DeadWorkerError:
                 games += [_LOST_GAME] * len(indices)
-        records = [record | {"action_bytes": len(actions)} for record, actions in games]
-        arrays = {"actions": np.frombuffer(b"".join(actions for _, actions in games)).copy()}
-        return records, arrays | {"replays_after_loan": np.array([self._replays_after_loan])}
+        records, actions = pack_games(games, np.float64)
+        return records, {"actions": actions, "replays_after_loan": np.array([self._replays_after_loan])}
 
     def can_lend(self) -> bool:
         return self._replays_after_loan or not self._shard.runners[0].length
@@ -325,8 +325,7 @@ class GymEnvironments(Environments):
     ) -> list[int]:
         if "replays_after_loan" in arrays:
             self._replays_after_loan = bool(arrays["replays_after_loan"][0])
-        logs = np.split(arrays["actions"].view(np.uint8), np.cumsum([record["action_bytes"] for record in episodes]))
-        return self._everywhere("resume", list(zip(episodes, map(bytes, logs), spare_seeds, strict=False)), calls)
+        return self._everywhere("resume", unpack_games(episodes, arrays["actions"]), calls, spare_seeds)
 
 
 @contextmanager

@@ -29,12 +29,11 @@ from .levels import Recipe
 from .observation_writer import Writer, all_finite, observation_writer
 from .precision import PrecisionCheck
 from .returns import explained, read_info, read_reset
+from .saved_games import SavedGame
 from .step_info import InfoReader
 from .step_log import StepLog
 from .vectors import VectorOfOne
 from .wrappers import Scorekeeper
-
-SavedGame = tuple[dict[str, Any], bytes]
 
 
 @dataclass

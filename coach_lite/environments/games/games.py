@@ -20,6 +20,7 @@ from ..parallel.worker_count import choose_workers, divide, median_step_seconds
 from ..parallel.worker_group import WorkerGroup
 from ..parallel.worker_start import OWN_CODE, check_worker_count, start_workers
 from ..parallel.workers import can_start_workers
+from ..saved_games import pack_games, unpack_games
 from .global_state import GlobalState, find_global_state
 from .groups import Group, GroupBuffers, allocate
 from .recipe import recipe_of
@@ -125,14 +126,11 @@ class Games(ExitStack):
     def state(self) -> dict[str, np.ndarray]:
         """All that `restore` needs. After a step that failed in some copy, every game has to start afresh."""
         games = [] if self._is_mid_step else self._workers.everywhere(self._shard, "save")
-        saved = {
-            "agents": list(self.roster.members),
-            "seeded_resets": self._seeded_resets,
-            "games": [record | {"action_bytes": len(actions)} for record, actions in games],
-        }
+        records, actions = pack_games(games, np.uint8)
+        saved = {"agents": list(self.roster.members), "seeded_resets": self._seeded_resets, "games": records}
         return {
             "games": np.frombuffer(json.dumps(saved).encode(), np.uint8).copy(),
-            "actions": np.frombuffer(b"".join(actions for _, actions in games), np.uint8).copy(),
+            "actions": actions,
             **self._calls.state(),
         }
 
@@ -146,8 +144,7 @@ class Games(ExitStack):
         """Go on from `state`. Returns the copies whose games had to start afresh."""
         saved, calls = json.loads(state["games"].tobytes()), saved_calls(state)
         self._seeded_resets, self._calls = saved["seeded_resets"], CallLog(calls)
-        logs = np.split(state["actions"], np.cumsum([record["action_bytes"] for record in saved["games"]], dtype=int))
-        games: list[Any] = list(zip(saved["games"], map(bytes, logs), strict=False))
+        games = unpack_games(saved["games"], state["actions"])
         restarted = self._workers.everywhere(self._shard, "resume", games, calls, self._seeds())
         self._seeded_resets += bool(restarted)
         return restarted

@@ -10,6 +10,7 @@ from ..calls import Outcome, make_call
 from ..capabilities import describe, failure, missing_method, read_metrics
 from ..global_generators import Occasion, OwnStreams
 from ..returns import read_info
+from ..saved_games import SavedGame
 from .global_state import GlobalState
 from .groups import Group, GroupBuffers
 from .recipe import GameRecipe
@@ -17,7 +18,6 @@ from .roster import Roster
 from .rules import ParallelRules, TurnRules
 from .seat import Seat
 
-SavedGame = tuple[dict[str, Any], bytes]
 _MOST_REPLAYED_STEPS = 100_000
 
 

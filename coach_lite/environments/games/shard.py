@@ -11,9 +11,10 @@ from ..code_survey import CodeSurvey
 from ..global_generators import USUAL_GENERATORS, Occasion, OwnStreams
 from ..observation_writer import all_finite
 from ..parallel.shared_variables import shared_values
+from ..saved_games import SavedGame
 from .groups import GroupBuffers
 from .recipe import GameRecipe
-from .runner import GamePlan, GameResult, GameRunner, SavedGame
+from .runner import GamePlan, GameResult, GameRunner
 
 
 def make_copy(recipe: GameRecipe, index: int, seed: int) -> Any:

@@ -14,7 +14,8 @@ from ..code_survey import CodeSurvey
 from ..global_generators import USUAL_GENERATORS, Occasion, OwnStreams
 from ..observation_writer import all_finite
 from ..replay import Replay
-from ..runner import Plan, Runner, SavedGame
+from ..runner import Plan, Runner
+from ..saved_games import SavedGame
 from ..step_log import EpisodeLog, StepLog
 from ..wrappers import Scorekeeper
 from .shared_variables import shared_values
@@ -118,12 +119,12 @@ class Shard:
     def save(self, undo_step: bool) -> list[SavedGame]:
         return [runner.save(undo_step and runner not in self._skipped) for runner in self.runners]
 
-    def resume(self, games: list[tuple[dict[str, Any], bytes, int]], calls: list[str] | None) -> list[int]:
+    def resume(self, games: list[SavedGame], calls: list[str] | None, spare_seeds: list[int]) -> list[int]:
         """Those beyond the end of `games` stay as they are."""
         self._flagged, self._skipped = True, []
         restarted = []
         for runner in (runner for runner in self.runners if runner.index < len(games)):
-            record, actions, spare_seed = games[runner.index]
-            if not Replay(runner, record, calls).resume(actions, spare_seed):
+            record, actions = games[runner.index]
+            if not Replay(runner, record, calls).resume(actions, spare_seeds[runner.index]):
                 restarted.append(runner.index)
         return restarted
