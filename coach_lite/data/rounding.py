@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..environments.precision import LARGE, LARGEST_LOSS, NEGLIGIBLE
+from ..environments.precision import LARGE, LARGEST_LOSS, NEGLIGIBLE, describe_variation
 from ..errors import InputError
 
 
@@ -24,7 +24,6 @@ def check_rounding(name: str, exact: np.ndarray, lengths: np.ndarray) -> None:
 
 def _refusal(name: str, variation: float, size: float) -> InputError:
     return InputError(
-        f"{name} varies by about {variation:.3g} around {size:.6g}, where float32 has steps of"
-        f" {abs(np.spacing(np.float32(size))):.3g}. Learning reads float32, so it would miss that variation."
+        f"{name} {describe_variation(variation, size)}. Learning reads float32, so it would miss that variation."
         " Subtract an origin, such as the value at each episode's start, or leave it out."
     )

@@ -16,6 +16,7 @@ from .returns import read_info
 
 MaskSource = Literal["observation", "info", "method"] | None
 LARGEST_REWARD = float(np.finfo(np.float32).max)
+SUCCESS_KEYS = ("success", "is_success")
 _PLAIN_NUMBERS = (float, int, np.floating, np.integer)
 
 
@@ -109,7 +110,7 @@ def usable_reward(value: Any) -> float | None:
 def read_metrics(info: Mapping[str, Any], logged: Collection[str]) -> dict[str, float]:
     """The metrics of an episode, from the info of its last step."""
     metrics = {}
-    for key in ("success", "is_success"):
+    for key in SUCCESS_KEYS:
         if key in info:
             with suppress(ValueError):  # nobody asked for it, so it may be anything
                 metrics["success"] = read_number(key, info[key])
@@ -117,9 +118,14 @@ def read_metrics(info: Mapping[str, Any], logged: Collection[str]) -> dict[str, 
         if key in info:
             metrics[key] = read_number(f"the info {key!r}", info[key])
         else:  # some environments report a key in some episodes only
-            hint = suggest(key, map(str, info)) if info else "It is empty."
+            hint = info_hint(key, info)
             warnings.warn(f"logged_info: an episode ended without {key!r} in its info. {hint}", stacklevel=1)
     return metrics
+
+
+def info_hint(key: str, present: Collection[Any]) -> str:
+    """A sentence on the keys that an info has, for one that it lacks."""
+    return suggest(key, map(str, present)) if present else "It is empty."
 
 
 def describe(error: BaseException) -> str:

@@ -107,8 +107,13 @@ class _Rounding:
             size = self.origin[0, index]
             place = f" at {[int(axis) for axis in np.unravel_index(index, self.leaf.shape)]}" * (self.leaf.size > 1)
             raise InputError(
-                f"the observation {key!r}{place} varies by about {spread[index]:.3g} around {size:.6g}, where float32"
-                f" has steps of {abs(np.spacing(np.float32(size))):.3g}. Filters and networks read float32, so they"
-                f" would miss that variation. Subtract {size:.6g} from it in the environment or in a wrapper. If the"
-                " variation does not matter, return float32 yourself."
+                f"the observation {key!r}{place} {describe_variation(spread[index], size)}. Filters and networks read"
+                f" float32, so they would miss that variation. Subtract {size:.6g} from it in the environment or in a"
+                " wrapper. If the variation does not matter, return float32 yourself."
             )
+
+
+def describe_variation(variation: float, size: float) -> str:
+    """How much a value of this size varies, beside what float32 can resolve there."""
+    step = abs(np.spacing(np.float32(size)))
+    return f"varies by about {variation:.3g} around {size:.6g}, where float32 has steps of {step:.3g}"

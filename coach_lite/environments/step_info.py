@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import InputError, suggest
-from .capabilities import LARGEST_REWARD, read_number
+from ..errors import InputError
+from .capabilities import LARGEST_REWARD, info_hint, read_number
 from .returns import read_info
 
 
@@ -75,7 +75,7 @@ class InfoReader:
             if key in info:
                 number = read_entry(info, key)
             elif self._is_required:
-                hint = suggest(key, map(str, info)) if info else "It is empty."
+                hint = info_hint(key, info)
                 raise InputError(
                     f"the agent learns from info[{key!r}], but this step's info has no such key. {hint}"
                     " Give it in every step, also where it is 0, from the environment or from a wrapper."

@@ -9,16 +9,15 @@ from gymnasium import Space
 from gymnasium.vector import AutoresetMode
 from torch import Tensor
 
-from ...errors import InputError, suggest
+from ...errors import InputError
 from ...functional.lanes import where_lanes
 from ...spaces import MASK, Spaces
-from ..capabilities import MaskSource
+from ..capabilities import SUCCESS_KEYS, MaskSource, info_hint
 from ..tensors.layout import Layout, Transition, torch_dtype
 from ..tensors.monitor import Monitor
 from .conventions import Convention, Start, Step
 
 _FINAL_OBSERVATION = ("final_obs", "final_observation")
-_SUCCESS = ("success", "is_success")
 
 
 @dataclass(frozen=True)
@@ -88,7 +87,7 @@ class Batch:
         if self.convention.can_reset:
             self.action.copy_(self.monitor.layout.first_action(self.outputs.observation))
             infos.append(self.exchange().info)
-        for key in _SUCCESS:
+        for key in SUCCESS_KEYS:
             values = [self.convention.tensor(info.get(key)) for info in infos]
             if any(isinstance(value, Tensor) and value.shape == self.waits.shape for value in values):
                 self._expect_metrics({"success": key})
@@ -159,8 +158,7 @@ class Batch:
     def refuse_unseen_info(self) -> None:
         """Call it once episodes have ended, by when each key of `logged_info` should have been given."""
         for key in sorted(self._unseen):
-            known = [str(name) for part in _parts_of(self._last_info) for name in part]
-            hint = suggest(key, known) if known else "It is empty."
+            hint = info_hint(key, [name for part in _parts_of(self._last_info) for name in part])
             raise InputError(f"logged_info: episodes have ended, but no info has had {key!r}. {hint}")
 
     def finish(self) -> Transition:
