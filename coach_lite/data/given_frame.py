@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..errors import InputError, import_extra
+from .base import is_frame
 from .layout import is_read
 from .naming import Renaming, layout_names
 from .room import check_limits
@@ -23,7 +24,7 @@ class GivenFrame:
     @classmethod
     def of(cls, given: Any) -> Self:
         libraries = {kind.__module__.partition(".")[0] for kind in type(given).__mro__}
-        if "pandas" in libraries and hasattr(type(given), "columns"):
+        if "pandas" in libraries and is_frame(given):
             check_limits(rows=len(given))
             return cls(_from_pandas(given))
         if "polars" in libraries and hasattr(given, "lazy"):

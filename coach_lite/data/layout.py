@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -107,12 +108,12 @@ def implied_spaces(
         if key != MASK:
             box = Leaf.box(() if columns == [f"{STATE}_{normalised(key)}"] else [len(columns)])
             route = () if groups.keys() - {MASK} == {OBSERVATION} else (key,)
-            leaves[key] = Leaf(box.shape, box.dtype, box.low, box.high, route=routes.get(key, route))
+            leaves[key] = replace(box, route=routes.get(key, route))
     for key, count in definition.discrete_states.items():
         if key not in leaves or leaves[key].size != 1:
             raise definition.error("discrete_states", f"{key!r} must be one column. The states are {list(leaves)}.")
         box = Leaf.box((), np.int64, 0, count - 1)
-        leaves[key] = Leaf(box.shape, box.dtype, box.low, box.high, True, leaves[key].route)
+        leaves[key] = replace(box, categorical=True, route=leaves[key].route)
     return Spaces(leaves, action_leaves, MASK in groups)
 
 

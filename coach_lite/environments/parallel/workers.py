@@ -25,7 +25,7 @@ class DeadWorkerError(RunError):
 
 
 class Worker(Protocol):
-    """Runs the methods of a `Shard` elsewhere. One on another machine would also carry its rows of the buffers."""
+    """Runs the methods of a `Shard` elsewhere. One on another machine also carries its rows of the buffers."""
 
     def send(self, method: str, *arguments: Any) -> None:
         """Start a call without waiting for it. The call "exit" has no result."""
