@@ -38,10 +38,10 @@ from .levels import (
 from .parallel.remote import remote_workers
 from .parallel.shard import Shard
 from .parallel.shared_variables import SharedVariableGuard
-from .parallel.worker_count import choose_workers, divide, step_seconds
+from .parallel.worker_count import divide, step_seconds
 from .parallel.worker_group import WorkerGroup
-from .parallel.worker_start import OWN_CODE, check_worker_count, start_workers
-from .parallel.workers import DeadWorkerError, can_start_workers
+from .parallel.worker_start import check_worker_count, start_workers
+from .parallel.workers import DeadWorkerError
 from .precision import PrecisionCheck
 from .returns import read_reset
 from .runner import Plan
@@ -189,17 +189,10 @@ class GymEnvironments(Environments):
         if start := remote_workers.get():
             self._workers += start(plan, self.buffers)
             return f" and {len(self._workers)} on a cluster"
-        if params.num_workers is not None:
-            count = min(params.num_workers, self.num_envs - 1)
-        elif self.num_envs == 1 or not can_start_workers():
-            count = 0
-        elif self._survey.has_users_code or params.given_objects():  # its copies may share anything, with callbacks too
-            return OWN_CODE
-        else:
-            spare = replace(plan.recipe, first_index=plan.recipe.first_index + 1)  # it is open beside the first
-            count = choose_workers(partial(step_seconds, replace(plan, recipe=spare)), self.num_envs)
+        spare = replace(plan.recipe, first_index=plan.recipe.first_index + 1)  # it is open beside the first
+        time_a_step = partial(step_seconds, replace(plan, recipe=spare))
         allocate = partial(StepBuffers.allocate, self.spaces, self.num_envs)
-        shared, note = start_workers(self._group, count, params, plan, allocate, self.num_envs, self._survey)
+        shared, note = start_workers(self._group, params, plan, allocate, self.num_envs, self._survey, time_a_step)
         self.buffers = shared or self.buffers
         return note
 

@@ -16,10 +16,9 @@ from ..given_objects import label
 from ..global_generators import Occasion, OwnStreams, generators_in_use
 from ..levels import blaming
 from ..parallel.shared_variables import SharedVariableGuard
-from ..parallel.worker_count import choose_workers, divide, median_step_seconds
+from ..parallel.worker_count import divide, median_step_seconds
 from ..parallel.worker_group import WorkerGroup
-from ..parallel.worker_start import OWN_CODE, check_worker_count, start_workers
-from ..parallel.workers import can_start_workers
+from ..parallel.worker_start import check_worker_count, start_workers
 from ..saved_games import pack_games, unpack_games
 from .global_state import GlobalState, find_global_state
 from .groups import Group, GroupBuffers, allocate
@@ -66,7 +65,8 @@ class Games(ExitStack):
         )
         self._workers = WorkerGroup()
         self.callback(self._workers.close)
-        shared, note = self._start_workers(plan)
+        allocating, time_a_step = partial(allocate, plan.groups, self.num_envs), partial(_step_seconds, plan)
+        shared, note = start_workers(self._workers, params, plan, allocating, self.num_envs, self._survey, time_a_step)
         self.buffers: list[GroupBuffers] = shared or allocate(groups, self.num_envs)
         self._guard = SharedVariableGuard(self._survey, self._workers)
         with blaming(params, "level", params.level):
@@ -75,19 +75,6 @@ class Games(ExitStack):
         if len({id(runner.env.unwrapped) for runner in self._shard.runners}) < len(self._shard.runners):
             raise params.error("level", "gives the same environment each time. Make a new one in each call.")
         self.description = f"{self.num_envs} x {label(params.level)}, stepped in this process{note}"
-
-    def _start_workers(self, plan: GamePlan) -> tuple[list[GroupBuffers] | None, str]:
-        params = self.params
-        if params.num_workers is not None:
-            count = min(params.num_workers, self.num_envs - 1)
-        elif self.num_envs == 1 or not can_start_workers():
-            count = 0
-        elif self._survey.has_users_code or params.given_objects():
-            return None, OWN_CODE
-        else:
-            count = choose_workers(partial(_step_seconds, plan), self.num_envs)
-        allocating = partial(allocate, plan.groups, self.num_envs)
-        return start_workers(self._workers, count, params, plan, allocating, self.num_envs, self._survey)
 
     def _seeds(self) -> list[int]:
         return draw_seeds(self._seed, self._seeded_resets, self.num_envs)

@@ -6,13 +6,12 @@ from typing import Any, TypeVar
 from ..capabilities import describe
 from ..code_survey import CodeSurvey
 from .shared_variables import differences, shared_values
-from .worker_count import divide
+from .worker_count import choose_workers, divide
 from .worker_group import WorkerGroup
 from .worker_payload import WorkerPayload
 from .workers import ProcessWorker, SharedMemory, can_start_workers
 
 Buffers = TypeVar("Buffers")
-OWN_CODE = " (your own code gets workers only from num_workers)"
 
 
 def check_worker_count(params: Any) -> None:
@@ -26,14 +25,22 @@ def check_worker_count(params: Any) -> None:
 
 def start_workers(
     group: WorkerGroup,
-    count: int,
     params: Any,
     plan: Any,
     allocate: Callable[[Callable[[int], Any]], Buffers],
     num_envs: int,
     survey: CodeSurvey,
+    time_a_step: Callable[[], float],
 ) -> tuple[Buffers | None, str]:
-    """Add `count` workers to the group. Returns the buffers that they share, if any, and the end of a description."""
+    """Add any workers to the group. Returns the buffers that they share, if any, and the end of a description."""
+    if params.num_workers is not None:
+        count = min(params.num_workers, num_envs - 1)
+    elif num_envs == 1 or not can_start_workers():
+        count = 0
+    elif survey.has_users_code or params.given_objects():  # its copies may share anything, with callbacks too
+        return None, " (your own code gets workers only from num_workers)"
+    else:
+        count = choose_workers(time_a_step, num_envs)
     if not count:
         return None, ""
     try:
