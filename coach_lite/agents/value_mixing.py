@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..functional.atoms import huber
+from ..functional.atoms import squared_or_huber
 from ..functional.batches import Batch, Observation
 from ..functional.decisions import best_legal
 from ..heads.mixer import MixerHead, MixerHeadParameters
@@ -85,7 +85,7 @@ class VDNAgent(DQNAgent):
         taken = [atoms.select(team.choice).mean() for atoms in Pass(team.observation, Mode.LEARN)(self.q)]
         values = [self.team_value(member, team.observation, is_target=False) for member in taken]
         errors = [value - target for value, target in zip(values, targets, strict=True)]
-        losses = [huber(error) if self.q.head.context.huber else error.square() for error in errors]
+        losses = [squared_or_huber(error, self.q.head.context.huber) for error in errors]
         metrics = {"q_value": torch.stack(values).mean(0)}
         return Losses({self.q.name: self.q.total(losses)}, metrics, torch.stack(errors).abs().mean(0))
 

@@ -108,6 +108,11 @@ def huber(error: Tensor, interval: Tensor | float = 1.0) -> Tensor:
     return inside * (error.abs() - inside / 2)
 
 
+def squared_or_huber(error: Tensor, use_huber: bool) -> Tensor:
+    """The loss of each error, as a network's `replace_mse_with_huber_loss` chooses it."""
+    return huber(error) if use_huber else error.square()
+
+
 def quantile_huber_loss(quantiles: Tensor, target: Atoms, interval: Tensor) -> Tensor:
     """The quantile Huber loss (Dabney et al., 2018), summed over quantiles and averaged over the target's atoms."""
     count = quantiles.shape[-1]

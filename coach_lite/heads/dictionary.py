@@ -6,7 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from ..functional.atoms import huber
+from ..functional.atoms import squared_or_huber
 from ..networks.head import Head, HeadContext, HeadParameters
 from ..parameters import Count, Fraction, NonNegative, Parameters, Positive
 from ..schedules import Scheduled
@@ -117,4 +117,4 @@ class DNDQHead(Head):
 
     def loss(self, prediction: Tensor, target: Tensor) -> Tensor:
         """The error of the looked-up value."""
-        return huber(prediction - target) if self.context.huber else (prediction - target).square()
+        return squared_or_huber(prediction - target, self.context.huber)

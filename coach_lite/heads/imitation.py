@@ -3,7 +3,7 @@
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from ..functional.atoms import huber
+from ..functional.atoms import squared_or_huber
 from ..functional.categorical import Categorical
 from ..networks.head import Head, HeadContext, HeadParameters
 from ..networks.layers import Dense, Layer
@@ -35,7 +35,7 @@ class RegressionHead(Head):
         """`target` holds action rows."""
         actions = self.context.actions
         error = prediction - (one_hot(target[:, 0].long(), actions.choices[0]) if actions.is_discrete else target)
-        return (huber(error) if self.context.huber else error.square()).sum(-1)
+        return squared_or_huber(error, self.context.huber).sum(-1)
 
 
 class ClassificationHeadParameters(HeadParameters):

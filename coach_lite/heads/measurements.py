@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..functional.atoms import huber
+from ..functional.atoms import squared_or_huber
 from ..networks.head import Head, HeadContext, HeadParameters
 from ..networks.layers import Dense, Layer
 
@@ -45,4 +45,4 @@ class MeasurementsPredictionHead(Head):
     def loss(self, prediction: Tensor, target: Futures) -> Tensor:
         """`prediction` is that of the action taken."""
         error = torch.where(target.known, prediction - target.change, 0)
-        return (huber(error) if self.context.huber else error.square()).sum(-1)
+        return squared_or_huber(error, self.context.huber).sum(-1)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..functional.atoms import huber
+from ..functional.atoms import squared_or_huber
 from ..networks.head import Head, HeadContext, HeadParameters
 
 
@@ -64,4 +64,4 @@ class NAFHead(Head):
     def loss(self, prediction: QuadraticQ, target: NAFTarget) -> Tensor:
         """The squared or Huber error of the taken action's value."""
         error = prediction.at(target.action) - target.value
-        return huber(error) if self.context.huber else error.square()
+        return squared_or_huber(error, self.context.huber)

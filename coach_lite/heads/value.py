@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
-from ..functional.atoms import Atoms, huber
+from ..functional.atoms import Atoms, squared_or_huber
 from ..networks.head import Head, HeadContext, HeadParameters
 from ..networks.layers import Dense, Initializer, Layer
 from ..parameters import Count
@@ -112,7 +112,7 @@ class ScalarValueHead(ValueHead):
         """The squared or Huber error against the target's mean."""
         check_pair(prediction, target)
         error = prediction.mean() - target.mean()
-        return huber(error) if self.context.huber else error.square()
+        return squared_or_huber(error, self.context.huber)
 
 
 class VHeadParameters(HeadParameters):
