@@ -68,15 +68,18 @@ class QLearningAgent(Agent):
         exploration: Any = self.exploration
         return {LEARNERS: exploration.draw_learners(len(action))} if LEARNERS in self.columns else {}
 
-    def bellman_backups(self, batch: Batch) -> list[Atoms]:
-        """One for each member of the ensemble, from its own twin in the target network."""
+    def best_futures(self, batch: Batch) -> list[Atoms]:
+        """What each member's twin in the target network makes of the best legal action in the successor."""
         forward, mask = Pass(batch.next_observation), batch.next_observation.get(MASK)
         futures = forward(self.target_q)
         choosers = forward(self.q) if self.double_q else futures
         return [
-            future.select(best_legal(chooser.mean(), mask)).backed_up(batch.reward, batch.discount)
-            for future, chooser in zip(futures, choosers, strict=True)
+            future.select(best_legal(chooser.mean(), mask)) for future, chooser in zip(futures, choosers, strict=True)
         ]
+
+    def bellman_backups(self, batch: Batch) -> list[Atoms]:
+        """One for each member of the ensemble."""
+        return [future.backed_up(batch.reward, batch.discount) for future in self.best_futures(batch)]
 
     def backups(self, batch: Batch) -> list[Atoms]:
         """The target of each member."""

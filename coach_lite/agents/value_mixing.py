@@ -11,13 +11,12 @@ from torch import Tensor
 
 from ..functional.atoms import squared_or_huber
 from ..functional.batches import Batch, Observation
-from ..functional.decisions import best_legal
 from ..heads.mixer import MixerHead, MixerHeadParameters
 from ..memories.base import Memory
 from ..networks.embedders import EmbedderScheme, InputEmbedderParameters
 from ..networks.middlewares import FCMiddlewareParameters, MiddlewareScheme
 from ..networks.network import Mode, NetworkParameters, Pass
-from ..spaces import GLOBAL_STATE, MASK, OBSERVATION, TEAMMATES, Leaf
+from ..spaces import GLOBAL_STATE, OBSERVATION, TEAMMATES, Leaf
 from .base import AgentContext
 from .dqn import DQNAgent, DQNAgentParameters, DQNAlgorithmParameters, DQNNetworkParameters
 from .plan import Losses
@@ -91,14 +90,8 @@ class VDNAgent(DQNAgent):
 
     def team_targets(self, team: Batch) -> list[Tensor]:
         """The target of each member of the ensemble."""
-        forward, mask = Pass(team.next_observation), team.next_observation.get(MASK)
-        futures = forward(self.target_q)
-        choosers = forward(self.q) if self.double_q else futures
         reward, discount = self.by_team(team.reward).mean(1), self.by_team(team.discount)[:, 0]
-        best = [
-            future.select(best_legal(chooser.mean(), mask)).mean()
-            for future, chooser in zip(futures, choosers, strict=True)
-        ]
+        best = [future.mean() for future in self.best_futures(team)]
         return [reward + discount * self.team_value(member, team.next_observation, is_target=True) for member in best]
 
     def team_value(self, values: Tensor, observation: Observation, is_target: bool) -> Tensor:
