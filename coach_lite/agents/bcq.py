@@ -6,14 +6,13 @@ G(a | s) >= threshold * max G(. | s), since the values of the others were never 
 
 from dataclasses import replace
 
-import torch
 from torch import Tensor
 
 from ..exploration.base import ExplorationParameters
 from ..exploration.greedy import GreedyParameters
 from ..functional.atoms import Atoms
 from ..functional.batches import Batch
-from ..functional.decisions import ActionValues
+from ..functional.decisions import ActionValues, legal_values
 from ..heads.imitation import ClassificationHead, ClassificationHeadParameters
 from ..heads.value import QHeadParameters
 from ..networks.network import NetworkParameters, Pass
@@ -69,7 +68,7 @@ class DDQNBCQAgent(DQNAgent):
     def allowed(self, forward: Pass) -> Tensor:
         """The legal actions that the data makes likely enough. The likeliest of them always is."""
         log_probs, mask = forward(self.imitation)[0].log_probs, forward.observation.get(MASK)
-        legal = log_probs if mask is None else torch.where(mask, log_probs, -torch.inf)
+        legal = legal_values(log_probs, mask)
         likely = (legal - legal.amax(-1, keepdim=True)).exp() >= self.threshold()
         return likely if mask is None else likely & mask
 

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from ..functional.atoms import Atoms, pick
 from ..functional.batches import Batch, Observation
+from ..functional.decisions import legal_values
 from ..memories.episodic import EpisodicExperienceReplay, EpisodicExperienceReplayParameters
 from ..memories.replay import ExperienceReplayParameters
 from ..networks.network import Pass
@@ -100,5 +101,5 @@ class PALAgent(MixedMonteCarloAgent):
         """[members, B]: how far the target network puts the action below the best. Infinite if it is illegal."""
         values = torch.stack([atoms.mean() for atoms in Pass(observation)(self.target_q)], -1)
         if MASK in observation:
-            values = torch.where(observation[MASK].unsqueeze(-1), values, -torch.inf)
+            values = legal_values(values, observation[MASK].unsqueeze(-1))
         return (values.amax(1) - pick(values, choice)).T

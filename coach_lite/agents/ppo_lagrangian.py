@@ -19,6 +19,7 @@ from ..networks.network import Branch, NetworkParameters
 from ..parameters import NonNegative
 from ..schedules import Scheduled, ScheduledNonNegative
 from .base import AgentContext
+from .plan import INFO
 from .ppo import ClippedPPOAgentParameters, PPOAgent, TrustRegionPPOAgentParameters, TrustRegionPPOAlgorithmParameters
 
 _NEWEST_SHARE = 0.5  # of the smoothed cost. Less would steady the multiplier, but delay it
@@ -76,7 +77,7 @@ class LagrangianPPOAgent(PPOAgent):
         super().__init__(params, context)
         algorithm = params.algorithm
         self.cost_critic = self.claim(ValueHead, "cost_value", example="VHeadParameters")
-        self.cost_column = f"info/{algorithm.cost_key}"
+        self.cost_column = INFO + algorithm.cost_key
         self.reward_scale, self.cost_scale = ReturnScale(context.num_envs), ReturnScale(context.num_envs)
         self.integral_gain = Scheduled(algorithm.integral_gain)
         self.proportional_gain = Scheduled(algorithm.proportional_gain)

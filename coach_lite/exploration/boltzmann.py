@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ..functional.categorical import Categorical
-from ..functional.decisions import ActionValues, as_action
+from ..functional.decisions import ActionValues, as_action, legal_values
 from ..schedules import Scheduled, ScheduledNonNegative
 from .base import Exploration, ExplorationContext, ExplorationParameters
 
@@ -22,7 +22,7 @@ class BoltzmannParameters(ExplorationParameters):
 
 def boltzmann(values: Tensor, temperature: Tensor, mask: Tensor | None = None) -> Categorical:
     """Subtracting the best value before dividing keeps any values and any temperature from overflowing."""
-    legal = (values if mask is None else torch.where(mask, values, -torch.inf)).double()
+    legal = legal_values(values, mask).double()
     gaps = legal - legal.amax(-1, keepdim=True)
     return Categorical.from_logits(torch.where(gaps == 0, 0, gaps / temperature).to(values.dtype))
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..functional.decisions import ActionValues, DeterministicAction, as_action, best_legal
+from ..functional.decisions import ActionValues, DeterministicAction, as_action, best_legal, legal_values
 from ..networks.layers import NoisyNetDense
 from ..schedules import LinearSchedule, Scheduled, ScheduledFraction
 from .base import Exploration, ExplorationContext, ExplorationParameters, uniform_actions
@@ -80,7 +80,7 @@ class EGreedy(Exploration):
     def choose(self, values: Tensor, mask: Tensor | None) -> Tensor:
         """One draw for each action picks among the candidates: all legal ones, or those that tie for the best."""
         draws = torch.rand(values.shape[0], values.shape[1] + 1, device=values.device)
-        legal = values if mask is None else torch.where(mask, values, -torch.inf)
+        legal = legal_values(values, mask)
         candidates = (legal == legal.amax(-1, keepdim=True)) | (draws[:, :1] < self.epsilon())
         return as_action(best_legal(draws[:, 1:], candidates if mask is None else candidates & mask))
 

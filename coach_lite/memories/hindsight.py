@@ -16,6 +16,7 @@ from ..environments.capabilities import describe
 from ..environments.goal_functions import Infos, MissingInfoError
 from ..errors import RunError, suggest
 from ..functional.batches import Batch, Observation
+from ..functional.lanes import where_lanes
 from ..parameters import Count
 from ..spaces import Leaf
 from .base import MemoryContext, Outcomes
@@ -120,8 +121,7 @@ class EpisodicHindsightExperienceReplay(EpisodicExperienceReplay):
             goals = stacking.join(torch.stack([goals] * stacking.size, 1))
 
         def aim(observation: Observation) -> Observation:
-            rows = relabelled.view(-1, *[1] * (goals.dim() - 1))
-            return observation | {DESIRED: torch.where(rows, goals, observation[DESIRED])}
+            return observation | {DESIRED: where_lanes(relabelled, goals, observation[DESIRED])}
 
         return self.assemble(time, env, outcomes, aim)
 
