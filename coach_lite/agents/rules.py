@@ -13,7 +13,7 @@ from ..errors import InputError
 from ..functional.batches import Batch, Observation
 from ..functional.categorical import Categorical
 from ..functional.decisions import ActionDistribution, ActionValues, DeterministicAction
-from ..memories.context import DURATION
+from ..memories.base import RESERVED_NAMES
 from ..memories.hindsight import EpisodicHindsightExperienceReplayParameters
 from ..networks.network import Branch, Mode, Network, Pass
 from ..spaces import MASK, Leaf
@@ -24,7 +24,7 @@ from .plan import BONUS, Bonus, Cadence, Losses, Objective
 if TYPE_CHECKING:
     from .base import Agent
 
-_RESERVED_COLUMNS = ("action", "reward", "terminated", "done", "age", "final", "now", "finals_written", BONUS, DURATION)
+_RESERVED_COLUMNS = {*RESERVED_NAMES, "action", BONUS}
 _MISSING = {
     "decide": "decide(forward), which returns what the exploration policy acts on, such as cl.ActionValues",
     "losses": "losses(batch), which returns cl.Losses, or objectives(), which returns a list of cl.Objective",

@@ -38,6 +38,8 @@ _COLUMNS = {
     "age": Leaf.box((), np.int32),  # steps since the episode began
     "final": Leaf.box((), np.int64),  # the serial of the final observation, where the step is done
 }
+RESERVED_NAMES = frozenset({*_COLUMNS, DURATION, "now", "finals_written"})
+"""The names in every memory's `contents`, which no further column may take."""
 
 
 class Memory(nn.Module):
@@ -70,7 +72,7 @@ class Memory(nn.Module):
         if context.lanes_sit_out and not vars(type(self)).get("lanes_may_sit_out"):
             problem = f"{type(self).__name__} needs every environment to take every step, but here some sit steps out."
             raise params.error("", f"{problem} Use another agent or memory.")
-        if taken := columns.keys() & {*_COLUMNS, DURATION, *context.columns}:
+        if taken := columns.keys() & {*RESERVED_NAMES, *context.columns}:
             raise params.error("", f"{type(self).__name__} adds a column {min(taken)!r}, which exists. Rename it.")
         self.params, self.context = params, context
         self.capacity = replay_capacity(params, context) if capacity is None else capacity

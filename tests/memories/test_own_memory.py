@@ -137,6 +137,11 @@ class TakenColumn(cl.ExperienceReplay):
         super().__init__(params, context, columns={"reward": cl.Leaf.box([2])})
 
 
+class ColumnNamedAsTheClock(cl.ExperienceReplay):
+    def __init__(self, params, context):
+        super().__init__(params, context, columns={"now": cl.Leaf.box(())})
+
+
 class OwnAdd(cl.ExperienceReplay):
     def add(self, *step):
         super().add(*step)
@@ -154,6 +159,7 @@ class OwnAdd(cl.ExperienceReplay):
         (SingleSteps, "must serve sequences of 2 steps"),
         (LostState, r"register_buffer\('served'"),
         (TakenColumn, "adds a column 'reward', which exists"),
+        (ColumnNamedAsTheClock, "adds a column 'now', which exists"),
         (OwnAdd, "Move that work to `adopt"),
     ],
 )
