@@ -91,6 +91,10 @@ class EGreedy(Exploration):
             return action
         return self._sometimes_random(action, getattr(decision, "mask", None), self.evaluation_epsilon())
 
+    def best(self, decision: Any) -> Tensor:
+        """The best action, within any limits that the noise on continuous actions sets."""
+        return super().best(decision) if self.continuous is None else self.continuous.best(decision)
+
     def restart(self, ended: Tensor) -> None:
         """Restart the noise on continuous actions, if there is any."""
         if self.continuous is not None:

@@ -45,6 +45,12 @@ def test_the_truncated_normal_keeps_its_range_at_any_noise():
         built(cl.TruncatedNormalParameters(clip_high=1))
 
 
+def test_epsilon_greedy_deploys_within_the_range_of_its_noise():
+    noise = cl.TruncatedNormalParameters(clip_high=150, evaluation_noise=0)
+    policy = built(cl.EGreedyParameters(continuous_exploration_policy_parameters=noise, evaluation_epsilon=0), 2)
+    assert torch.equal(policy.best(at(1.0, 2)), policy.evaluate(at(1.0, 2)))
+
+
 def test_the_ou_process_has_its_stationary_moments():
     process = built(cl.OUProcessParameters(mu=0.1, theta=0.5, sigma=0.1, dt=0.4), 4000)
     *_, before, after = (process.explore(at(0.0, 4000)).flatten() for _ in range(30))
