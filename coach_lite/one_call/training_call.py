@@ -16,6 +16,7 @@ from ..runs.callbacks import Callback, checked
 from ..runs.failures import RunInterruptedError
 from ..runs.graph_manager import GraphManager
 from ..runs.progress import Notices
+from ..secrets.messages import redacted
 from ..storage.checkpoints import CheckpointFolder
 from ..storage.policy_facts import read_policy_facts
 from ..storage.run_directory import PARAMETERS, RUN, read_facts, read_json
@@ -119,7 +120,7 @@ class _Escort(Callback):
 
     def after_interruption(self) -> str:
         path = repr(self.run.record.given_path.as_posix())
-        return self.run.record.redacted(
+        return redacted(
             f"The run stopped at step {self.run.steps:,} and saved. cl.load_policy({path}) gives the policy so far."
             f" To continue, make the same call with out={path}, resume=True."
         )

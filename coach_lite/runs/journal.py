@@ -3,7 +3,7 @@
 import json
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..metrics import Row, as_csv, columns_of
+from ..secrets.messages import redacted
 from ..secrets.settings import hidden
 from ..storage.run_directory import write_atomically
 from .callbacks import Callback
@@ -80,9 +81,9 @@ def _is_true(answer: Any) -> bool:
 class ChangeLog:
     """One line of JSON for each change that a callback made. The file appears with the first."""
 
-    def __init__(self, file: Path, count: int, redacted: Callable[[str], str]) -> None:
+    def __init__(self, file: Path, count: int) -> None:
         """`count` changes came before the checkpoint. Any later ones are undone by resuming, and so are dropped."""
-        self.file, self.count, self.redacted = file, count, redacted
+        self.file, self.count = file, count
         if file.exists():
             lines = file.read_bytes().splitlines(keepends=True)
             write_atomically(file, b"".join(lines[:count]))
@@ -91,7 +92,7 @@ class ChangeLog:
         """Append one change."""
         self.count += 1
         with self.file.open("a", encoding="utf-8", newline="") as file:
-            file.write(self.redacted(json.dumps(change)) + "\n")
+            file.write(redacted(json.dumps(change)) + "\n")
 
 
 def describe_call(method: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from ..metrics import Row
 from ..score_text import limit_lines, score_text
+from ..secrets.messages import redacted
 from ..system.console import escape_unencodable_output
 from .callbacks import Callback
 from .notebook_chart import NotebookChart
@@ -116,7 +117,7 @@ class ProgressDisplay(Notices):
             f"Training {run.params.name or 'an agent'} with seed {run.seed} on {trainer.device}{execution}.\n"
             f"Environments: {trainer.collector.description}.\nRun directory: {run.record.given_path}"
         )
-        self.console.print(run.record.redacted(heading))
+        self.console.print(redacted(heading))
         if Console().is_jupyter:
             self.view = NotebookChart(run.rows)
         elif self.console.is_terminal:

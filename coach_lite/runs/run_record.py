@@ -124,11 +124,7 @@ class RunRecord(ExitStack):
 
     def write_failure(self, kind: Literal["diverged", "error", "interrupted"], cause: str, steps: int) -> None:
         """Say why the run has no result. A resume removes the file."""
-        files.write_json(self.path / FAILURE, {"kind": kind, "cause": self.redacted(cause), "steps": int(steps)})
-
-    def redacted(self, text: str) -> str:
-        """The text without the run's secrets."""
-        return redacted(text)
+        files.write_json(self.path / FAILURE, {"kind": kind, "cause": redacted(cause), "steps": int(steps)})
 
     def _facts(self, trainer: Trainer) -> dict[str, Any]:
         source = self.launch.start_from

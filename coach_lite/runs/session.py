@@ -10,6 +10,7 @@ from ..loop.settings import RunParameters
 from ..loop.trainer import Trainer
 from ..off_policy_evaluation.estimates import as_metrics, as_text
 from ..references import blaming_users_code
+from ..secrets.messages import redacted
 from ..steering.holders import distinct_copy
 from ..steering.steering import Steering
 from ..storage.checkpoints import Checkpoint
@@ -42,7 +43,7 @@ class Session:
             try:
                 end_callbacks(self.launch.callbacks, None)
             except Exception as later:  # the first error is the one that explains the run
-                error.add_note(self.record.redacted(f"After that, a callback's on_end failed: {cause_of(later)}"))
+                error.add_note(redacted(f"After that, a callback's on_end failed: {cause_of(later)}"))
             raise
         end_callbacks(self.launch.callbacks, result)
         return result
@@ -50,7 +51,7 @@ class Session:
     def _say(self, text: str) -> None:
         if self._training:
             self._training.users_code_ran = True
-        text = self.record.redacted(text)
+        text = redacted(text)
         for callback in self.launch.callbacks:
             callback.on_message(text)
 
@@ -132,7 +133,7 @@ class Session:
             except Exception as later:
                 kind = "diverged" if kind_of(later) == "diverged" else kind  # which may be why an environment failed
                 if cause_of(later) != cause_of(error):
-                    error.add_note(self.record.redacted(f"The run could not be saved: {cause_of(later)}"))
+                    error.add_note(redacted(f"The run could not be saved: {cause_of(later)}"))
             else:
                 error.add_note(f"Saved at step {training.steps:,}. {self._how_to_continue()}")
         elif should_save:

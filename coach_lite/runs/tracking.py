@@ -10,6 +10,7 @@ from ..errors import InputError, RunError
 from ..loop.settings import VisualizationParameters
 from ..metrics import Row
 from ..random_streams import Stream, apart, stream
+from ..secrets.messages import redacted
 from ..storage.run_directory import FAILURE, PARAMETERS, RUN, read_json, write_json
 from ..trackers.base import Ending, TrackedRun, Tracker
 from ..trackers.feed import Feed
@@ -58,7 +59,7 @@ class Tracking(Callback):
         earlier = self._earlier()
         logged = min(earlier["steps"], run.steps) if self.tracker.rewinds else earlier["steps"]
         settings = read_json(run.path / PARAMETERS) | {"seed": run.seed, "run_directory": str(run.path)}
-        group = run.record.redacted(facts.get("label") or facts["name"])
+        group = redacted(facts.get("label") or facts["name"])
         name = f"{group}, {facts['level']}, seed {run.seed}"
         self.id = self.tracker.open(TrackedRun(run.path, group, name, settings, earlier["id"], logged))
         logged = logged if self.id == earlier["id"] else 0

@@ -99,7 +99,7 @@ class Training(ExitStack):
         record.write_start(trainer, resumed=checkpoint is not None)
         notes = checkpoint.notes if checkpoint else {}
         self.journal = Journal(record.path / METRICS, notes.get("rows", []), record.launch.callbacks)
-        self.changes = ChangeLog(record.path / CHANGES, notes.get("changes", 0), record.redacted)
+        self.changes = ChangeLog(record.path / CHANGES, notes.get("changes", 0))
         self._saved = self._position() if checkpoint else None
         self.evaluator = Evaluator(self._arena, record.checkpoints, self.say)
 
