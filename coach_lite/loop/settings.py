@@ -45,6 +45,14 @@ class ScheduleParameters(Parameters):
     max_evaluation_episode_steps: Count = 30_000
     """Cuts off an evaluation episode that does not end, and says so."""
 
+    def evaluation_period(self) -> EnvironmentSteps | EnvironmentEpisodes | TrainingSteps | None:
+        """How often the policy is evaluated during training, or None if either setting turns that off."""
+        return self.steps_between_evaluation_periods if self.evaluation_steps.num_steps else None
+
+    def periodic_evaluation_length(self) -> int:
+        """The episodes or steps of each evaluation during training, or 0 if there is none."""
+        return self.evaluation_steps.num_steps if self.evaluation_period() else 0
+
 
 class SimpleSchedule(ScheduleParameters):
     """A schedule that evaluates 5 episodes after every 50 of training."""

@@ -13,8 +13,8 @@ _EVALUATIONS_WORTH_COMPILING = 5
 def is_worth_compiling(params: RunParameters) -> bool:
     """Whether the run evaluates on a tensor environment, and may do so more than a few times."""
     schedule = params.schedule_params
-    period, length = schedule.steps_between_evaluation_periods, schedule.improve_steps
-    if not (isinstance(params.evaluated_in, TensorEnvironment) and period and schedule.evaluation_steps.num_steps):
+    period, length = schedule.evaluation_period(), schedule.improve_steps
+    if not (isinstance(params.evaluated_in, TensorEnvironment) and period):
         return False
     return type(period) is not type(length) or length.num_steps >= _EVALUATIONS_WORTH_COMPILING * period.num_steps
 

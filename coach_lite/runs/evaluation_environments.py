@@ -38,8 +38,7 @@ class EvaluationEnvironments(Arena):
         self.play: DevicePlay | None = None
         """What plays the periodic evaluations, if they are compiled."""
         self._told: set[str] = set()
-        periodic = self._schedule.evaluation_steps.num_steps if self._schedule.steps_between_evaluation_periods else 0
-        episodes = max(periodic, self._schedule.final_evaluation_episodes)
+        episodes = max(self._schedule.periodic_evaluation_length(), self._schedule.final_evaluation_episodes)
         if trainer.collector.can_play and episodes:
             with ExitStack() as on_failure, self._params.naming_settings():
                 on_failure.callback(self.close)

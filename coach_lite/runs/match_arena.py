@@ -22,10 +22,9 @@ class MatchArena(Arena):
         super().__init__(trainer)
         self._params, self._by_count = params, dict[int, Matches]()
         schedule = params.schedule_params
-        periodic = schedule.evaluation_steps.num_steps if schedule.steps_between_evaluation_periods else 0
         with ExitStack() as on_failure, params.naming_settings(), blaming_users_code():
             on_failure.callback(self.close)
-            if episodes := periodic or schedule.final_evaluation_episodes:
+            if episodes := schedule.periodic_evaluation_length() or schedule.final_evaluation_episodes:
                 self._matches(episodes)
             on_failure.pop_all()
 

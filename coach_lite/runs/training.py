@@ -121,11 +121,10 @@ class Training(ExitStack):
     def train(self) -> None:
         """Train until the run is finished, stopped or interrupted, and save."""
         trainer, params, counters = self.trainer, self.trainer.params, self.trainer.counters
-        schedule = params.schedule_params
         rollout = (trainer.memory.round_steps or 1) if SOLE in trainer.units else 1  # others count steps of their own
         row_period = -(-params.vis_params.steps_between_metrics // rollout) * rollout
         rows = Interval(EnvironmentSteps(num_steps=row_period), counters)
-        period = schedule.steps_between_evaluation_periods if schedule.evaluation_steps.num_steps else None
+        period = params.schedule_params.evaluation_period()
         evaluations = Interval(period, counters) if period else None
         wait = params.checkpoint_params.checkpoint_save_secs
         next_save = math.inf if wait is None else self.seconds + wait

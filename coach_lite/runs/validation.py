@@ -68,7 +68,7 @@ def check_has_pass_mark(manager: GraphManager) -> None:
     with manager.naming_settings():
         if not marks.test:
             raise marks.error("test", f"{manager.name} has no pass mark. Set this and min_reward_threshold.")
-        if not (schedule.steps_between_evaluation_periods and schedule.evaluation_steps.num_steps):
+        if not schedule.evaluation_period():
             raise schedule.error("steps_between_evaluation_periods", "must be set, since passing takes 10 evaluations.")
 
 
