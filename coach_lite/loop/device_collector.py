@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from ..environments.tensors.layout import Transition
 from ..environments.tensors.monitor import Monitor
@@ -73,17 +72,3 @@ class DeviceCollector(OnlineCollector):
     def report(self, averages: Averages) -> None:
         """Add the episodes that have ended since the last row of metrics."""
         self.monitor.report(averages)
-
-    def saved_tensors(self, tensors: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
-        """The tensors as bytes, since a task may use a dtype that NumPy lacks."""
-        return {
-            name: rows.detach().contiguous().view(-1).view(torch.uint8).numpy(force=True)
-            for name, rows in tensors.items()
-        }
-
-    @torch.no_grad()
-    def load_tensors(self, tensors: Mapping[str, Tensor], state: Mapping[str, np.ndarray]) -> None:
-        """Fill the tensors from a checkpoint. The monitor's are among them, and their episodes were counted then."""
-        for name, tensor in tensors.items():
-            tensor.copy_(torch.tensor(state[name]).view(tensor.dtype).view(tensor.shape))
-        self.new_episodes()

@@ -106,7 +106,7 @@ class TensorCollector(DeviceCollector):
     def state(self) -> dict[str, np.ndarray]:
         """The environments' states and statistics, the calls so far, and the task's attributes that changed."""
         changed = {_ATTRIBUTES + name: tensor for name, tensor in self._attributes.changed().items()}
-        return self.saved_tensors(self._tensors() | changed) | self._calls.state() | self._host_state.state()
+        return _as_bytes(self._tensors() | changed) | self._calls.state() | self._host_state.state()
 
     def check_same(self, state: dict[str, np.ndarray]) -> None:
         """Refuse a checkpoint of a task whose state or metrics were laid out otherwise."""
@@ -127,7 +127,8 @@ class TensorCollector(DeviceCollector):
                 warn_of_failed_repeat(call, str(error))
         attributes = {_ATTRIBUTES + name: tensor for name, tensor in named_tensors(self._level.task).items()}
         saved = {name: rows for name, rows in attributes.items() if name in state and state[name].nbytes == rows.nbytes}
-        self.load_tensors(self._tensors() | saved, state)
+        _fill_from_bytes(self._tensors() | saved, state)
+        self.new_episodes()  # those in the monitor's sums were counted before the checkpoint
         self._host_state.restore(state)
         return []
 
@@ -151,3 +152,16 @@ class TensorCollector(DeviceCollector):
         except Exception as error:
             raise RunError(f"in a call of the tensor environment: {describe(error)}") from error
         return result
+
+
+def _as_bytes(tensors: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
+    """A task may use a dtype that NumPy lacks."""
+    return {
+        name: rows.detach().contiguous().view(-1).view(torch.uint8).numpy(force=True) for name, rows in tensors.items()
+    }
+
+
+@torch.no_grad()
+def _fill_from_bytes(tensors: Mapping[str, Tensor], state: Mapping[str, np.ndarray]) -> None:
+    for name, tensor in tensors.items():
+        tensor.copy_(torch.tensor(state[name]).view(tensor.dtype).view(tensor.shape))
