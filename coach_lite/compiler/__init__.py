@@ -1,1 +1,1 @@
-"""The fast path. Torch's private compiler and dispatcher APIs are used here and nowhere else."""
+"""The fast path: records steps, and compiles or replays them. It knows nothing of reinforcement learning."""

@@ -14,8 +14,8 @@ from torch import Tensor
 from ..acting.policy import Policy
 from ..agents.base import Agent
 from ..compiler.fast_path import FastPath
-from ..compiler.origins import users_override
-from ..compiler.python_state import PythonState, is_users
+from ..compiler.origins import is_users, users_override
+from ..compiler.python_state import PythonState
 from ..memories.base import Memory
 from ..metrics import Averages, Row
 from ..random_streams import RandomStreams, Stream, global_state, restore_global_state, seed_globals, stream
@@ -58,7 +58,7 @@ class LearningUnit:
         self.averages, self.streams = Averages(), RandomStreams(self.device)
         self.memory = make_memory(policy, role)
         self._users_objectives: UsersObjectives | None = None
-        samples_itself = any(is_users(kind) and "sample" in vars(kind) for kind in type(self.memory).__mro__)
+        samples_itself = users_override(self.memory, "sample")
         if is_users(self.agent) or samples_itself:
             self._users_objectives = UsersObjectives(self.plan.objectives, self.memory, samples_itself)
             self.plan = replace(self.plan, objectives=self._users_objectives.objectives)

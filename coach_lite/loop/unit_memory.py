@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..acting.policy import Policy
 from ..agents.plan import BONUS, INFO
-from ..compiler.python_state import is_users
+from ..compiler.origins import is_users
 from ..compiler.rehearsal import Rehearsal, rehearse
 from ..data.logged import LoggedData
 from ..errors import InputError

@@ -20,8 +20,6 @@ from .callbacks import Callback
 from .graph_manager import GraphManager
 from .presets import load_preset
 
-_NAME_PRESET = "Name its preset, or in Python call improve(resume=True) on its graph manager."
-
 
 def resume(
     run: RunOrPolicy,
@@ -90,7 +88,7 @@ def _manager(stored: StoredRun, quiet: bool) -> GraphManager:
         if has_custom_code:
             raise
         if any(text.startswith(FILE_MODULE_PREFIX) for _, text in texts_in(stored.tree)):  # as in format 1
-            raise InputError(f"cannot resume {stored.path} from its folder alone: {error}\n{_NAME_PRESET}") from error
+            raise _needs_preset(stored, error) from error
         if not quiet:
             print(f"The kept preset no longer loads, so only the stored settings are used: {error}", file=sys.stderr)
     return _from_settings(stored)
@@ -107,14 +105,22 @@ def _from_settings(stored: StoredRun) -> GraphManager:
     try:
         return GraphManager.from_stored(filled_from_environment(stored.tree, trusted=True))
     except InputError as error:
-        raise InputError(f"cannot resume {stored.path} from its folder alone: {error}\n{_NAME_PRESET}") from error
+        raise _needs_preset(stored, error) from error
+
+
+def _needs_preset(stored: StoredRun, cause: InputError) -> InputError:
+    return InputError(
+        f"cannot resume {stored.path} from its folder alone: {cause}\n"
+        "Name its preset, or in Python call improve(resume=True) on its graph manager."
+    )
 
 
 def _launch(stored: StoredRun) -> dict[str, Any]:
-    checkpoint = CheckpointFolder(stored.path).newest_first("step")
+    folder = CheckpointFolder(stored.path)
+    checkpoint = folder.newest_first("step")
     options = stored.facts.get("options")
     if not isinstance(options, dict):  # format 1 says only how it ran
-        sound = CheckpointFolder(stored.path).newest_sound(lambda _: None)
+        sound = folder.newest_sound(lambda _: None)
         platform = sound.notes[PLATFORM] if sound else stored.facts
         options = {"device": platform["device"], "eager": platform.get("execution") == "eager"}
     launch = {name: options[name] for name in ("device", "threads", "eager") if name in options}
