@@ -34,7 +34,7 @@ def export_onnx(
     saved = SavedRun(run, checkpoint, preset)
     own_agent = run.module.spaces.agent if isinstance(run, TrainedPolicy) else None
     graph = FlatPolicy(_in_float32(saved.policy(own_agent if agent is None else agent))).eval()
-    with saved.own_code(), replacing(Path(file)) as partial:
+    with saved.own_code(), replacing(Path(file).expanduser()) as partial:
         _convert(graph).save(partial, external_data=False)
         options = runtime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3

@@ -80,7 +80,7 @@ def evaluate(
     mode = "human" if render else "rgb_array" if video else None
     sequence, length = stream(seed, Stream.FINAL_EVALUATION), EnvironmentEpisodes(num_steps=episodes)
     with saved.own_code(), ExitStack() as stack:
-        film = stack.enter_context(Video(Path(video), fps)) if video else None
+        film = stack.enter_context(Video(Path(video).expanduser(), fps)) if video else None
         count = 1 if mode else params.evaluation_copies(episodes)
         reading = reading_info(params.info_keys(), is_required=False)
         with params.naming_settings(), blaming_users_code(), apart(sequence, torch.device("cpu")), reading:

@@ -46,10 +46,11 @@ def report(
     from .table_csv import CSV_MARK, csv_parts
     from .terminal import print_report
 
-    page, figure_metrics = Path(out), list(figure_metrics)
+    page, figure_metrics = Path(out).expanduser(), list(figure_metrics)
+    folder = Path(figures).expanduser() if figures else None
     if page.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{page} does not end in .html. Name the page, as in report.html.")
-    if figure_metrics and not figures:
+    if figure_metrics and not folder:
         raise InputError("Metrics for figures were given, but no folder for them. Give --figures too.")
     if smoothing not in range(MOST_SMOOTHING + 1):
         raise InputError(f"Smoothing is a whole percentage of a curve, from 0 to {MOST_SMOOTHING}, not {smoothing!r}.")
@@ -59,18 +60,19 @@ def report(
     _refuse_foreign(page, f'<meta name="generator" content="{GENERATOR}">')
     _refuse_foreign(sheet, CSV_MARK)
 
-    sources = [Path(directories)] if isinstance(directories, str | PathLike) else list(map(Path, directories))
-    read = partial(compare, sources, baseline, skip=Path(figures) if figures else None)
+    given = [directories] if isinstance(directories, str | PathLike) else directories
+    sources = [Path(directory).expanduser() for directory in given]
+    read = partial(compare, sources, baseline, skip=folder)
     render = partial(render_page, generator=GENERATOR, smoothing=int(smoothing))
     if watch:
         _watch(partial(read, watched=True), render, baseline, port or 0)
 
     comparison = read()
     files = {page: render(comparison), sheet: joined(csv_parts(comparison.table)).encode()}
-    if figures:
-        files |= _paper_files(comparison, Path(figures), figure_metrics, int(smoothing))
+    if folder:
+        files |= _paper_files(comparison, folder, figure_metrics, int(smoothing))
     _write(files)
-    print_report(comparison.table, comparison.left_out, [page, sheet, *([Path(figures)] if figures else [])])
+    print_report(comparison.table, comparison.left_out, [page, sheet, *([folder] if folder else [])])
     return comparison.table
 
 

@@ -9,12 +9,14 @@ from ..storage.run_directory import RUN, locked
 MOST_RUNS = 100_000
 
 
-def check_folder(out: Path) -> None:
-    """Refuse a path that cannot hold many runs."""
+def checked_folder(given: str | Path) -> Path:
+    """The absolute path of a folder for many runs. Refuses one that cannot hold them."""
+    out = Path(given).expanduser().absolute()
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file. Name a folder.")
     if (out / RUN).exists():
         raise InputError(f"{out} is a single run. Name a folder for many.")
+    return out
 
 
 def folder_lock(out: Path) -> AbstractContextManager[None]:

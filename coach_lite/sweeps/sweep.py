@@ -14,7 +14,7 @@ from ..errors import InputError, RunError
 from ..parameters import as_json
 from ..runs.presets import find_preset
 from ..secrets import known
-from .arguments import MOST_RUNS, check_folder, folder_lock, length_paths, seed_range
+from .arguments import MOST_RUNS, checked_folder, folder_lock, length_paths, seed_range
 from .jobs import Job, Variant
 from .pool import Pool
 from .scheduler import SweepRun, train_all
@@ -53,11 +53,11 @@ def sweep(
     axes = {paths: choices_of(paths, values) for paths, values in (grid or {}).items()}
     fixed = spread({path: as_source(value) for path, value in (settings or {}).items()})
     check_distinct(["env_params.level"] * bool(levels), fixed, axes, length_paths(steps))
-    numbers, out = seed_range(first_seed, seeds), Path(out).absolute()
+    numbers = seed_range(first_seed, seeds)
     count = len(presets) * max(len(levels), 1) * math.prod(map(len, axes.values())) * seeds
     if not 0 < count <= MOST_RUNS:
         raise InputError(f"this sweep has {count:,} runs, and the limits are 1 and {MOST_RUNS:,}.")
-    check_folder(out)
+    out = checked_folder(out)
     note_secrets(fixed)
     options: dict[str, Any] = {"device": device, "eager": eager, "accept_code_changes": accept_code_changes}
     bases = [replace(_base(preset), steps=steps, **options) for preset in presets]

@@ -13,7 +13,7 @@ from ..runs.presets import find_preset
 from ..secrets import known
 from ..secrets.settings import placeholders
 from ..storage.run_directory import RESULT, read_json
-from .arguments import MOST_RUNS, check_folder, folder_lock, length_paths, seed_range
+from .arguments import MOST_RUNS, checked_folder, folder_lock, length_paths, seed_range
 from .display import Display
 from .jobs import Job, Variant
 from .pool import Pool
@@ -61,12 +61,12 @@ def tune(
     if not (spaces := {paths: distribution(paths, values) for paths, values in search.items()}):
         raise InputError("there is nothing to search. Give --search, as in 'agent_params.algorithm.discount=0.9,0.99'.")
     tuning_seeds = seed_range(first_seed, seeds)
-    fresh_seeds, out = seed_range(tuning_seeds.stop, test_seeds), Path(out).absolute()
+    fresh_seeds = seed_range(tuning_seeds.stop, test_seeds)
     if trials < 1 or trials * seeds + test_seeds > MOST_RUNS:
         raise InputError(f"a study needs at least 1 trial and at most {MOST_RUNS:,} runs, but got {trials:,} trials.")
     fixed = spread({path: as_source(value) for path, value in (settings or {}).items()})
     check_distinct(["env_params.level"] * bool(level), fixed, spaces, length_paths(steps))
-    check_folder(out)
+    out = checked_folder(out)
     note_secrets(fixed)
     base = Variant(file := find_preset(preset), fixed, level, steps, device, eager)
     with Pool(cores, ray, device) as pool:

@@ -4,10 +4,20 @@ import json
 import os
 
 import pytest
+from reports.synthetic_runs import write_run
 from storage.storage_cases import LAUNCH, At, Listener, assert_same, checkpoints, command, tiny, train
 
 import coach_lite as cl
 from coach_lite.commands.run import run as run_command
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path / "home"))
+    yield tmp_path / "home"
+    assert not (tmp_path / "~").exists()
 
 
 def test_a_change_of_the_working_directory_does_not_lose_the_run(tmp_path, monkeypatch):
@@ -18,17 +28,14 @@ def test_a_change_of_the_working_directory_does_not_lose_the_run(tmp_path, monke
     assert checkpoints(tmp_path / "run") and not list((tmp_path / "simulator").iterdir())
 
 
-def test_a_folder_may_start_with_a_tilde_hold_a_log_and_stand_for_the_preset(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for variable in ("HOME", "USERPROFILE"):
-        monkeypatch.setenv(variable, str(tmp_path / "home"))
-    (tmp_path / "home/run").mkdir(parents=True)
-    (tmp_path / "home/run/slurm-7.out").write_text("started")
+def test_a_folder_may_start_with_a_tilde_hold_a_log_and_stand_for_the_preset(home):
+    (home / "run").mkdir(parents=True)
+    (home / "run/slurm-7.out").write_text("started")
     tiny(steps=24).improve("~/run", **LAUNCH)
     assert cl.resume("~/run", 48, quiet=True)["steps"] == 48
     assert cl.evaluate("~/run")["checkpoint"].endswith("48")
     assert "Resuming at step 48" in command(run_command, "--resume", "home/run", "--steps", 56)
-    assert (tmp_path / "home/run/slurm-7.out").read_text() == "started" and not (tmp_path / "~").exists()
+    assert (home / "run/slurm-7.out").read_text() == "started"
     with pytest.raises(cl.InputError, match="is a run, not a preset"):
         cl.load_preset("home/run")
 
@@ -115,3 +122,26 @@ def test_a_filter_that_fails_leaves_the_last_whole_checkpoint_and_names_it(tmp_p
     monkeypatch.delenv("FILTER_FAILS")
     train(preset, tmp_path / "run", resume=True)
     assert_same(tmp_path / "run", tmp_path / "whole")
+
+
+def test_the_folder_of_a_sweep_may_start_with_a_tilde(home):
+    (home / "run").mkdir(parents=True)
+    (home / "run/run.json").write_text("{}")
+    with pytest.raises(cl.InputError, match="is a single run"):
+        cl.sweep("dqn", "~/run")
+
+
+def test_the_paths_of_a_report_may_start_with_a_tilde(home):
+    for module in ("jinja2", "pandas", "plotly", "scipy", "matplotlib"):
+        pytest.importorskip(module)
+    write_run(home / "runs/a", "a", score=1)
+    cl.report("~/runs", "~/report.html", figures="~/figures")
+    assert (home / "report.html").is_file() and (home / "figures/scores.tex").is_file()
+
+
+def test_an_export_may_start_with_a_tilde(home):
+    for module in ("onnxruntime", "onnxscript"):
+        pytest.importorskip(module)
+    tiny(steps=24).improve("~/run", **LAUNCH)
+    cl.export_onnx("~/run", "~/policy.onnx")
+    assert (home / "policy.onnx").is_file()
