@@ -8,7 +8,7 @@ import json
 import math
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -228,3 +228,14 @@ def unloaded_in(value: Any) -> list[Unloaded]:
         value = list(getattr(value, "__dict__", {}).values())
     is_container = isinstance(value, list | tuple | set | frozenset | deque)
     return [found for item in value for found in unloaded_in(item)] if is_container else []
+
+
+def dotted_leaves(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value in a tree of settings, after its dotted path. A list that holds no dict is one value."""
+    if isinstance(tree, list | tuple) and any(isinstance(item, dict) for item in tree):
+        tree = dict(enumerate(tree))
+    if isinstance(tree, dict) and tree:
+        for key, item in tree.items():
+            yield from dotted_leaves(item, f"{path}.{key}" if path else str(key))
+    else:
+        yield path, tree

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ from pydantic_core import to_json
 
 from ..errors import InputError
 from ..secrets.settings import anonymous
-from ..typed_json import CLASS, Unloaded, decode, is_plain
+from ..typed_json import CLASS, Unloaded, decode, dotted_leaves, is_plain
 from .files import json_object, read_file
 
 Settings = dict[str, str]
@@ -42,7 +41,9 @@ class _Member(str):
 
 def read_settings(directory: Path) -> StoredSettings:
     """Every setting but the level."""
-    values = read_file(directory / "parameters.json", lambda path: dict(_leaves(_value(anonymous(json_object(path))))))
+    values = read_file(
+        directory / "parameters.json", lambda path: dict(dotted_leaves(_value(anonymous(json_object(path)))))
+    )
     if "agent_params.type" not in values and not any(path.startswith("agents_params.") for path in values):
         raise InputError("parameters.json: there are no agent_params, so these are not a run's settings.")
     if values.pop("env_params.level", None) == values.get("evaluation_env_params.level"):
@@ -101,13 +102,3 @@ def _value(stored: Any) -> Any:
 def _untyped(value: Any) -> Any:
     value = value.as_posix() if isinstance(value, Path) else value  # Windows could not make runs of format 1
     return json.loads(to_json(value, fallback=repr, inf_nan_mode="strings", bytes_mode="hex"))
-
-
-def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(value, list | tuple) and any(isinstance(item, dict) for item in value):
-        value = dict(enumerate(value))
-    if isinstance(value, dict) and value:
-        for key, item in value.items():
-            yield from _leaves(item, f"{path}.{key}" if path else str(key))
-    else:
-        yield path, value

@@ -2,12 +2,13 @@
 
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from filelock import FileLock
 
+from ..typed_json import dotted_leaves
 from .base import Ending, Entry, TrackedRun, Tracker
 
 _STATUS = {"finished": "FINISHED", "interrupted": "KILLED"}
@@ -50,7 +51,7 @@ class MLflow(Tracker):
     def _write_settings(self, tree: dict[str, Any]) -> None:
         """A parameter can never change, so a new value, such as a longer run's length, becomes a tag."""
         entities, known = self.library.entities, self.client.get_run(self.id).data.params
-        settings = {_key(path): str(value)[:_LONGEST_VALUE] for path, value in _flattened(tree)}
+        settings = {_key(path): str(value)[:_LONGEST_VALUE] for path, value in dotted_leaves(tree)}
         new = [entities.Param(key, value) for key, value in settings.items() if key not in known]
         changed = {key: value for key, value in settings.items() if known.get(key, value) != value}
         tags = [entities.RunTag(f"changed.{key}", value) for key, value in changed.items()]
@@ -87,13 +88,3 @@ def _opening_alone(uri: str) -> AbstractContextManager[Any]:
 def _key(name: str) -> str:
     """The name with only the characters that MLflow takes. It must also be a plain relative path."""
     return re.sub(r"[^\w./ -]|^[./]+|/[./]+|/$", "_", name[-_LONGEST_KEY:])
-
-
-def _flattened(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(tree, list) and any(isinstance(item, dict) for item in tree):
-        tree = dict(enumerate(tree))
-    if isinstance(tree, dict) and tree:
-        for key, item in tree.items():
-            yield from _flattened(item, f"{path}.{key}" if path else str(key))
-    else:
-        yield path, tree
