@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from .errors import InputError, suggest
-from .parameters import Parameters, foreign_advice, is_number
-from .units import Duration
+from .parameters import Parameters, foreign_advice
+from .units import Duration, is_count
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None, "inf": float("inf")}
 _LIST_OF_SETTINGS = (
@@ -89,9 +89,8 @@ def set_setting(root: Parameters, path: str, value: Any) -> None:
 
 def _with_value(holder: Any, keys: list[str], value: Any, path: str) -> Any:
     """`holder` with the value at `keys` replaced. Each parameter object on the way validates its new field."""
-    if not keys:
-        is_count = is_number(value) and value >= 0 and not value % 1  # the setting itself refuses other numbers
-        return type(holder)(num_steps=value) if isinstance(holder, Duration) and is_count else value
+    if not keys:  # a duration's setting itself refuses a number that is no count
+        return type(holder)(num_steps=value) if isinstance(holder, Duration) and is_count(value) else value
     if isinstance(holder, Parameters):
         if keys[0] not in type(holder).model_fields:
             raise holder.no_such_setting(keys[0])

@@ -35,7 +35,7 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 Unbounded = Annotated[float, Field(allow_inf_nan=True, ge=float("-inf"))]
 """A float that may be infinite, but not NaN."""
 Reference = Annotated[str, BeforeValidator(lambda value: reference(value) if callable(value) else value)]
-"""A class or function, or the `module:Name` string under which it is kept. Read it with `loading.resolve`."""
+"""A class or function, or the `module:Name` string under which it is kept. Read it with `references.resolve`."""
 
 
 class Parameters(BaseModel):
@@ -148,7 +148,7 @@ class Parameters(BaseModel):
 
     @pydantic.model_validator(mode="wrap")
     @classmethod
-    def _follow_tag(cls, value: Any, validate: pydantic.ValidatorFunctionWrapHandler, info: Any) -> Any:
+    def _follow_tag(cls, value: Any, validate: pydantic.ValidatorFunctionWrapHandler) -> Any:
         if isinstance(value, dict) and TAG in value:
             return cls._from_stored(value)
         return validate(value)

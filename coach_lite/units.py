@@ -8,6 +8,11 @@ from pydantic import NonNegativeInt, PrivateAttr
 from .parameters import Parameters, is_number
 
 
+def is_count(value: Any) -> bool:
+    """Whether it is a whole number from 0, which may be written as 1e5."""
+    return is_number(value) and value >= 0 and not value % 1
+
+
 class Duration(Parameters):
     """A length of training or evaluation. Its subclass gives the unit.
 
@@ -33,7 +38,7 @@ class Duration(Parameters):
 
     def replaced_by(self, value: Any) -> Any:
         """A count keeps this unit. Any other number is left for the setting to refuse."""
-        return self._counting(value) if is_number(value) and value >= 0 and not value % 1 else value
+        return self._counting(value) if is_count(value) else value
 
     @classmethod
     def _counting(cls, number: Any) -> "Duration":
@@ -46,7 +51,7 @@ class Duration(Parameters):
     def _take_number(cls, value: Any, validate: pydantic.ValidatorFunctionWrapHandler) -> Any:
         if isinstance(value, dict | Parameters):
             return validate(value)
-        if not (is_number(value) and value >= 0) or value % 1:
+        if not is_count(value):
             raise ValueError("Input should be a whole number from 0, or a duration")
         return cls._counting(value)
 
