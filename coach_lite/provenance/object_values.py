@@ -33,11 +33,11 @@ from . import bytecode
 from .data_digests import data_digest
 from .reach import digest
 from .state_names import altered_by, methods_of, names_in, state_names
+from .values import WORD
 
 _MOST_LEVELS, _MOST_ITEMS, _MOST_VALUES = 6, 1000, 10_000
 _NO_PART_OF_THE_TASK = re.compile(r"render_mode|metadata|.*(clock|t_start|start_time|start_at|_pid|^pid)$|__.*")
 _IDLE_WRAPPERS = (gymnasium.wrappers.OrderEnforcing, gymnasium.wrappers.PassiveEnvChecker, FullReset)
-_WORD = re.compile(r"[A-Za-z][A-Za-z_-]{0,19}\d{0,3}")
 _SECONDS_OF_A_MONTH = 30 * 24 * 3600
 
 
@@ -92,7 +92,7 @@ class ObjectValues:
         if isinstance(value, PurePath | str) and not isinstance(value, Enum):
             is_secret = hidden(str(value), name) != str(value)  # from now on, messages hide it too
             # An instance's other texts are such as the names of its logs, which change with each start.
-            return "" if is_secret or (in_instance and not _WORD.fullmatch(str(value))) else str(value)
+            return "" if is_secret or (in_instance and not WORD.fullmatch(str(value))) else str(value)
         if recognition.names_password(name) or recognition.names_group(name):
             if is_plain(value):
                 hidden(value, name)
@@ -135,8 +135,8 @@ class ObjectValues:
         if isinstance(value, torch.nn.Module):
             return dict(value.named_parameters())
         attributes = {} if isinstance(value, ModuleType) else self._configuration(value)
-        is_plain = dataclasses.is_dataclass(value) or type(value).__name__.endswith("Namespace")
-        if is_plain or is_instance(value) or isinstance(value, gymnasium.Space) or is_users_class(type(value)):
+        is_record = dataclasses.is_dataclass(value) or type(value).__name__.endswith("Namespace")
+        if is_record or is_instance(value) or isinstance(value, gymnasium.Space) or is_users_class(type(value)):
             return attributes
         # The rest of a library's object may be handles and addresses.
         return {name: item for name, item in attributes.items() if isinstance(item, np.ndarray)}

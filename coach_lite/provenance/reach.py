@@ -148,16 +148,18 @@ class Reach:
         """The files that hold this code."""
         return list(dict.fromkeys(scope.file for scopes in self.units.values() for scope in scopes))
 
+    def counted(self) -> Iterator[Statement]:
+        """The statements of all the units. A class's head and each of its methods are separate ones."""
+        return (statement for scopes in self.units.values() for items in scopes.values() for statement in items)
+
     def library_uses(self) -> set[str]:
         """The full names of what this code takes from libraries, such as `os.getpid`."""
-        found = (item for scopes in self.units.values() for items in scopes.values() for item in items)
-        chains = [chain for statement in found for chain in statement.chains]
+        chains = [chain for statement in self.counted() for chain in statement.chains]
         return {".".join((origin, *chain[1:])) for chain in chains for origin in self._libraries.get(chain[0], ())}
 
     def secrets(self) -> list[str]:
         """The placeholders of the secrets that were written in this code."""
-        found = (item for scopes in self.units.values() for items in scopes.values() for item in items)
-        nodes = (node for statement in found for node in ast.walk(statement.node))
+        nodes = (node for statement in self.counted() for node in ast.walk(statement.node))
         return sorted({str(vars(node)["args"][1].value) for node in nodes if is_stand_in(node)})
 
     def _count(self, unit: str, statement: Statement) -> None:

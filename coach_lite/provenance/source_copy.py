@@ -10,6 +10,7 @@ from typing import Any
 
 from .. import kept_imports
 from ..references import SHIPPED_PRESETS, loaded_files
+from ..system.files import flush
 from .fingerprint import UNCALLED, UsersCode
 from .sources import SourceFile
 
@@ -59,10 +60,8 @@ class SourceCopy:
         shutil.rmtree(partial, ignore_errors=True)
         for name, content in self.contents.items():
             (partial / name).parent.mkdir(parents=True, exist_ok=True)
-            with (partial / name).open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
+            (partial / name).write_bytes(content)
+            flush(partial / name)
         if earlier and (run / CODE).exists() and not (run / earlier).exists():
             (run / CODE).rename(run / earlier)
         shutil.rmtree(run / CODE, ignore_errors=True)

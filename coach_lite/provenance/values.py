@@ -28,7 +28,7 @@ _READING_METHODS = ("get", "items", "keys", "values", "copy", "index", "count", 
 _OF_THE_PROCESS = re.compile(
     r"(time|datetime|uuid|socket|tempfile|platform|getpass|multiprocessing|torch\.cuda|os\.getpid|os\.cpu_count)\b"
 )
-_WORD = re.compile(r"[A-Za-z][A-Za-z_-]{0,19}\d{0,3}")  # any other text may be a path, an address or a key
+WORD = re.compile(r"[A-Za-z][A-Za-z_-]{0,19}\d{0,3}")  # any other text may be a path, an address or a key
 _MOST_ITEMS, _MOST_BYTES, _MOST_LEVELS = 1000, 1 << 20, 4
 
 
@@ -102,8 +102,8 @@ class Values:
 
 
 def _definitions(reach: Reach) -> list[Statement]:
-    found = (statement for scopes in reach.units.values() for items in scopes.values() for statement in items)
-    return [item for item in found if isinstance(item.node, (*FUNCTIONS, ast.ClassDef)) and not item.scope.parent]
+    kinds = (*FUNCTIONS, ast.ClassDef)
+    return [item for item in reach.counted() if isinstance(item.node, kinds) and not item.scope.parent]
 
 
 def _module_of(file: SourceFile) -> ModuleType | None:
@@ -145,7 +145,7 @@ def _text(name: str, value: Any, levels: int) -> str:
         return value.name or ""
     if isinstance(value, str):
         is_secret = recognition.is_secret(name, value) or redacted(value) != value
-        return repr(str(value)) if _WORD.fullmatch(value) and not is_secret else ""
+        return repr(str(value)) if WORD.fullmatch(value) and not is_secret else ""
     if isinstance(value, np.ndarray | np.generic):
         is_comparable = value.dtype.kind in "biuf" and value.nbytes <= _MOST_BYTES
         return f"{value.shape}{hashlib.sha256(value.tobytes()).hexdigest()}" if is_comparable else ""
