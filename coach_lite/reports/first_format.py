@@ -7,6 +7,7 @@ from .users_code import without_level_code
 
 _LEAST_STEPS = "agent_params.algorithm.min_steps_per_environment"
 _ROLLOUT = "agent_params.algorithm.num_consecutive_playing_steps.num_steps"
+_IDLE_WHEN_NULL = ("env_params.privileged_observations", "agent_params.algorithm.in_action_space")
 _NETWORK_ADDITIONS = {
     "padding": ("0", "num_filters"),
     "layer_norm": ("false", "batchnorm"),
@@ -46,15 +47,15 @@ def _without_idle_additions(settings: Settings) -> Settings:
     kept = {
         path: text
         for path, text in settings.items()
-        if not (_is_idle_in_networks(path, text, settings) or _is_idle_in_environments(path, text, count))
+        if not (_is_idle_in_networks(path, text, settings) or _is_idle_elsewhere(path, text, count))
     }
     return {path: text for path, text in kept.items() if not (is_idle and path == _LEAST_STEPS)}
 
 
-def _is_idle_in_environments(path: str, text: str, count: str) -> bool:
+def _is_idle_elsewhere(path: str, text: str, count: str) -> bool:
     if path == "env_params.batch_next_step":
         return text == "false" or (text == "null" and count.isdecimal() and int(count) <= 32)
-    return path == "env_params.privileged_observations" and text == "null"
+    return path in _IDLE_WHEN_NULL and text == "null"
 
 
 def _is_idle_in_networks(path: str, text: str, settings: Settings) -> bool:

@@ -102,7 +102,7 @@ def test_a_stored_run_is_one_method_with_its_resumed_copy(tmp_path, name):
 @pytest.mark.parametrize(("count", "steps"), [(32, 32), (33, 33), (40, 280), (40, 281), (1024, 2048)])
 def test_a_lengthened_rollout_is_another_method_than_that_of_format_1(tmp_path, count, steps):
     algorithm = cl.ClippedPPOAlgorithmParameters(num_consecutive_playing_steps=cl.EnvironmentSteps(steps))
-    for format, left_out in ((1, {"min_steps_per_environment"}), (2, set())):
+    for format, left_out in ((1, {"min_steps_per_environment", "in_action_space"}), (2, set())):
         stored = {name: value for name, value in algorithm.model_dump(mode="json").items() if name not in left_out}
         file = new_run(tmp_path, format, format=format) / "parameters.json"
         amend(file, agent_params={"type": "PPO", "algorithm": stored}, env_params={"num_envs": count})
