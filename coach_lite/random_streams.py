@@ -3,7 +3,7 @@
 import ctypes
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from enum import IntEnum
 from typing import Any, ClassVar, Self
 
@@ -63,6 +63,11 @@ def apart(sequence: np.random.SeedSequence, device: torch.device) -> Iterator[No
         yield
     finally:
         restore_global_state(before, device)
+
+
+def drawing_spare_weights() -> AbstractContextManager[None]:
+    """For building networks whose weights are replaced or unused, without disturbing the global streams."""
+    return apart(stream(0, Stream.WEIGHTS), torch.device("cpu"))
 
 
 class RandomStreams:

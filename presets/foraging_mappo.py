@@ -5,7 +5,7 @@ import coach_lite as cl
 graph_manager = cl.load_preset("mappo")
 graph_manager.name = "foraging_mappo"
 graph_manager.env_params = cl.PettingZooEnvironment("coach_lite.environments.tasks.foraging:Foraging", num_envs=32)
-graph_manager.schedule_params.improve_steps = cl.EnvironmentSteps(800_000)
+graph_manager.schedule_params.improve_steps = cl.EnvironmentSteps(1_600_000)
 graph_manager.schedule_params.steps_between_evaluation_periods = cl.EnvironmentSteps(32_000)
 graph_manager.schedule_params.evaluation_steps = cl.EnvironmentEpisodes(32)
 graph_manager.vis_params.steps_between_metrics = 16_000

@@ -20,6 +20,7 @@ from ..filters.stacking import ObservationStackingFilter
 from ..filters.values import RewardClippingFilter
 from ..functional.batches import RESTART, STATE, Observation
 from ..functional.decisions import ActionValues
+from ..functional.lanes import where_lanes
 from ..networks.network import Mode, Pass
 from ..networks.summary import count_weights, describe_network
 from ..schedules import as_schedule
@@ -112,6 +113,11 @@ class Policy(nn.Module):
         """Like `forward`, but with actions such as training would try."""
         return self._respond(raw, state, Mode.ACT, self.agent.exploration.sample)
 
+    def reset_targets(self) -> None:
+        """Give each target network the weights of its online one."""
+        for name, target in self.agent.targets.items():
+            target.load_state_dict(self.agent.online[name].state_dict())
+
     def inspect(self, raw: Observation, state: PolicyState) -> dict[str, Tensor]:
         """What the agent predicts for each row, in the environment's units. A privileged critic has no say."""
         found = predictions(self, Pass(self._as_seen(raw, state)[0], Mode.EVALUATE))
@@ -132,7 +138,7 @@ class Policy(nn.Module):
         for key, stacking in self.input_filter.stacking.items():
             frame, started = observation[key].unsqueeze(1), state[STARTED]
             shifted = torch.cat([state[f"frames/{key}"][:, 1:], frame], 1)
-            frames = torch.where(started.view(-1, *[1] * (frame.dim() - 1)), shifted, stacking.first(frame))
+            frames = where_lanes(started.view(-1), shifted, stacking.first(frame))
             observation[key] = stacking.join(frames)
             next_state |= {f"frames/{key}": frames, STARTED: torch.ones_like(started)}
         if STATE in state:

@@ -122,7 +122,7 @@ class TD3AgentParameters(DDPGAgentParameters):
 class DDPGAgent(ContinuousControlAgent):
     """A deterministic actor that climbs its critic. Both have target networks."""
 
-    decision = DeterministicAction
+    decision: type = DeterministicAction
 
     def __init__(self, params: DDPGAgentParameters, context: AgentContext) -> None:
         algorithm = params.algorithm

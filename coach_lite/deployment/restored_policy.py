@@ -5,13 +5,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from ..acting.policy import Policy
 from ..acting.trained_policy import TrainedPolicy
 from ..errors import InputError
 from ..loop.settings import RunParameters
-from ..random_streams import Stream, apart, stream
+from ..random_streams import drawing_spare_weights
 from ..references import blaming_users_code
 from ..secrets.messages import redacting_errors
 from ..storage.checkpoints import Checkpoint
@@ -42,7 +40,7 @@ def _restored_unit(
         redacting_errors(),
         params.naming_settings(),
         blaming_users_code(),
-        apart(stream(0, Stream.WEIGHTS), torch.device("cpu")),
+        drawing_spare_weights(),
     ):
         policy = Policy(params.learners()[unit.setting], params.env_params, unit.spaces, unit.lanes)
     checkpoint.load_policy(policy, name)

@@ -51,7 +51,7 @@ class HierarchyPolicy(Policy):
 
     def initial_state(self, rows: int) -> PolicyState:
         """No level has steps left, so each is given a goal at once."""
-        state = {}
+        state: PolicyState = {}
         for name, policy in self.policies.items():
             state |= {f"{name}/{key}": tensor for key, tensor in policy.initial_state(rows).items()}
             if name in self.limits:

@@ -12,7 +12,7 @@ from ..acting.policy import Policy
 from ..environments.base import EnvironmentParameters
 from ..environments.games.runner import GameResult
 from ..parameters import Count, Fraction, Parameters
-from ..random_streams import Stream, apart, stream
+from ..random_streams import drawing_spare_weights
 from .fixed_policies import FixedPolicy, RandomPolicyParameters
 from .learning_players import LearningPlayer
 from .players import Player, PolicyPlayer
@@ -177,7 +177,7 @@ class SelfPlay:
 
 
 def _twin(policy: Policy, env_params: EnvironmentParameters) -> Policy:
-    with apart(stream(0, Stream.WEIGHTS), torch.device("cpu")):
+    with drawing_spare_weights():
         twin = Policy(policy.agent.params, env_params, policy.spaces, policy.agent.context.num_envs)
     return twin.to(policy.device).requires_grad_(False)
 

@@ -40,7 +40,8 @@ def record(
         raise InputError(
             f"steps must be at least 1, the seed at least 0 and epsilon 0 to 1: {steps}, {seed}, {epsilon}."
         )
-    if Path(out).exists():
+    out = Path(out).expanduser()
+    if out.exists():
         raise InputError(f"{out} already exists, and logged data is never overwritten. Name a new file.")
     saved = _run_of_one_agent(run, checkpoint, preset)
     with saved.own_code():
@@ -48,7 +49,7 @@ def record(
         saved.check_environment(params, given=None if level is None else params.env_params.level)
     policy, sequence = saved.policy(), stream(seed, Stream.RECORDING)
     count = params.evaluation_copies(max(1, steps // _STEPS_FOR_EACH_ENVIRONMENT))
-    with saved.own_code(), replacing(Path(out)) as file, params.naming_settings(), apart(sequence, torch.device("cpu")):
+    with saved.own_code(), replacing(out) as file, params.naming_settings(), apart(sequence, torch.device("cpu")):
         with blaming_users_code():
             environments = params.env_params.build(sequence, count)
         with environments, saved.own_threads():

@@ -14,7 +14,6 @@ from ..loop.settings import PresetValidationParameters
 from ..offline.batch_graph_manager import BatchRLGraphManager
 from ..overrides import set_setting, settings_in
 from ..references import SHIPPED_PRESETS
-from ..runs.given_environment import with_environment
 from ..runs.graph_manager import BasicRLGraphManager, GraphManager
 from ..runs.presets import load_preset
 from ..schedules import LinearSchedule
@@ -35,7 +34,7 @@ def on_environment(preset: Any, env: Any) -> GraphManager:
     has_wrappers = GymVectorEnvironment | PettingZooEnvironment
     if is_shipped and isinstance(preset, str | Path) and isinstance(manager.env_params, has_wrappers):
         manager.env_params.wrappers, manager.env_params.additional_simulator_parameters = [], {}
-    return with_environment(manager, env)
+    return manager.override(level=env)
 
 
 def _graph_manager(preset: Any, env: Any) -> GraphManager:

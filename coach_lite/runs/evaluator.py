@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 
 from ..acting.evaluation import Evaluation
 from ..acting.policy import Policy
@@ -12,7 +11,7 @@ from ..environments.step_info import sum_name
 from ..loop.role import SOLE
 from ..metrics import Row
 from ..off_policy_evaluation.estimates import SCORE, Estimates, as_metrics
-from ..random_streams import Stream, apart, stream
+from ..random_streams import Stream, drawing_spare_weights, stream
 from ..storage.checkpoints import Checkpoint, CheckpointFolder, write_checkpoint
 from ..units import EnvironmentEpisodes, EnvironmentSteps
 from .arena import Arena
@@ -81,7 +80,7 @@ class Evaluator:
     def _estimated_again(self, best: Checkpoint) -> dict[str, float] | None:
         """An earlier version's estimate may be far too high, and no later policy would then replace its choice."""
         trainer, params = self.trainer, self.trainer.params
-        with apart(stream(0, Stream.WEIGHTS), torch.device("cpu")):
+        with drawing_spare_weights():
             policy = Policy(trainer.agent.params, params.env_params, trainer.policy.spaces)
         best.load_policy(policy)
         score = as_metrics(trainer.collector.estimate(policy, "the best policy")).get(SCORE)

@@ -1,21 +1,11 @@
 """Puts an environment, however it is given, in the place of a preset's."""
 
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 from ..environments.base import EnvironmentParameters
 from ..environments.given_objects import ARGUMENTS, is_description
 from ..environments.kinds import with_any_level
 from ..loop.settings import RunParameters
-
-if TYPE_CHECKING:
-    from .graph_manager import GraphManager
-
-Manager = TypeVar("Manager", bound="GraphManager")
-
-
-def with_environment(graph_manager: Manager, env: Any) -> Manager:
-    """A copy that trains on `env`: an id, a class, a function, an instance, a vector environment or parameters."""
-    return graph_manager.override(level=env)
 
 
 def replace_level(params: RunParameters, level: Any) -> None:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-import torch
 from pydantic import PrivateAttr
 
 from ..acting.policy import Policy, describe_policies
@@ -17,7 +16,7 @@ from ..overrides import full_path, set_setting
 from ..parameters import as_json, with_types
 from ..provenance.fingerprint import UsersCode
 from ..provenance.kept_script import refuse_training
-from ..random_streams import Stream, apart, stream
+from ..random_streams import Stream, drawing_spare_weights, stream
 from ..references import blaming_users_code, reopen_file
 from ..secrets.messages import redacting_errors
 from ..secrets.settings import hidden
@@ -103,7 +102,7 @@ class GraphManager(RunParameters):
             redacting_errors(),
             params.naming_settings(),
             blaming_users_code(),
-            apart(stream(0, Stream.WEIGHTS), torch.device("cpu")),
+            drawing_spare_weights(),
         ):
             return describe_policies(params.untrained_policies())
 

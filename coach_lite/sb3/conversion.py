@@ -11,7 +11,6 @@ from ..environments.base import EnvironmentParameters
 from ..environments.gym import GymVectorEnvironment
 from ..errors import InputError
 from ..loop.settings import ScheduleParameters
-from ..runs.given_environment import with_environment
 from ..spaces import ACTION, Leaf, Spaces, flatten_space
 from ..units import EnvironmentSteps
 from .comparison import check_same, typical_input
@@ -55,8 +54,7 @@ def convert(model: Any, env: Any) -> tuple[ImportedGraphManager, Policy]:
         model.policy.set_training_mode(was_training)
     if _has_frozen_weights(model.policy) and not _has_frozen_weights(policy.agent.online):
         manager.differences.append("some weights were frozen after the model was built, and here all of them learn")
-    for name, target in policy.agent.targets.items():
-        target.load_state_dict(policy.agent.online[name].state_dict())
+    policy.reset_targets()
     return manager, policy
 
 
@@ -92,7 +90,7 @@ def _manager(translation: Translation, env: Any) -> ImportedGraphManager:
         differences=translation.differences,
         name=f"sb3_{type(model).__name__.lower()}",
     )
-    manager = with_environment(manager, env)
+    manager = manager.override(level=env)
     params = manager.env_params
     if isinstance(env, EnvironmentParameters) and env.num_envs == 1:
         params.num_envs = model.n_envs

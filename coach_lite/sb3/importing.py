@@ -11,7 +11,7 @@ import torch
 from ..acting.policy import Policy
 from ..errors import InputError, import_extra
 from ..parameters import as_json
-from ..random_streams import Stream, apart, stream
+from ..random_streams import drawing_spare_weights
 from ..runs.callbacks import Callback
 from ..runs.graph_manager import BasicRLGraphManager
 from ..secrets.messages import redacting_errors
@@ -32,7 +32,7 @@ def from_stable_baselines3(model: Any, env: Any = None, *, out: str | Path | Non
     import_extra("stable_baselines3", "sb3")
     from .conversion import convert
 
-    with redacting_errors(), apart(stream(0, Stream.WEIGHTS), torch.device("cpu")):
+    with redacting_errors(), drawing_spare_weights():
         manager, policy = convert(model, env)
         manager.weights_digest = _digest(_as_bytes(policy))
         # A script that is run again must get the same folder, or it could not resume what it began.

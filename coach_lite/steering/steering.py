@@ -15,7 +15,7 @@ from ..metrics import Row
 from ..networks.module_embedder import lending_backbones
 from ..overrides import full_path, set_setting, settings_in
 from ..parameters import Parameters
-from ..random_streams import Stream, apart, stream
+from ..random_streams import drawing_spare_weights
 from ..references import blaming_users_code
 from ..schedules import Schedule
 from .holders import Difference, Holders, first_value
@@ -192,7 +192,7 @@ class Steering:
     def _policy_with(self, unit: LearningUnit, setting: _Setting, value: Any) -> Policy:
         params = self.params.revalidated()
         set_setting(params, setting.path, _own_copy(value))
-        with params.naming_settings(), blaming_users_code(), apart(stream(0, Stream.WEIGHTS), torch.device("cpu")):
+        with params.naming_settings(), blaming_users_code(), drawing_spare_weights():
             learner = params.learners()[self._path_of(unit)]
             return Policy(learner, params.env_params, unit.policy.spaces, unit.agent.context.num_envs)
 

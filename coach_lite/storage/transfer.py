@@ -43,8 +43,7 @@ def _take_one(policy: Policy, source: Checkpoint, unit: str) -> None:
     taken = {name: saved[name] for name in fitting if not name.startswith(("agent.exploration.", TARGETS))}
     separate_what_differs(policy, taken)
     policy.load_state_dict(taken, strict=False)
-    for name, target in policy.agent.targets.items():
-        target.load_state_dict(policy.agent.online[name].state_dict())
+    policy.reset_targets()
     for pipeline in (policy.input_filter, policy.pre_network_filter):
         pipeline.restart(torch.ones(policy.agent.context.num_envs, dtype=torch.bool, device=policy.device))
 

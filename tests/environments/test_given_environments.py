@@ -17,7 +17,6 @@ import coach_lite as cl
 from coach_lite.errors import InputError
 from coach_lite.provenance.data_digests import data_digest
 from coach_lite.provenance.object_values import ObjectValues
-from coach_lite.runs.given_environment import with_environment
 
 
 def closure(prices):
@@ -95,7 +94,7 @@ def test_a_preset_file_gives_its_objects_again_from_the_folder(tmp_path):
 
 def test_an_instance_is_one_environment_that_is_neither_copied_nor_closed(tmp_path):
     env = Shop()
-    manager = with_environment(preset("CartPole-v1", num_envs=8, num_workers=2), env)
+    manager = preset("CartPole-v1", num_envs=8, num_workers=2).override(level=env)
     manager = copy.deepcopy(manager).model_copy(deep=True).revalidated()
     assert manager.env_params.level is env and manager.env_params.num_envs == 1
     train(manager, tmp_path)
@@ -108,7 +107,7 @@ def test_an_instance_is_one_environment_that_is_neither_copied_nor_closed(tmp_pa
 
 def test_an_instance_changes_no_setting_of_the_agent():
     before = cl.load_preset("n_step_q")
-    assert with_environment(before, Shop()).agent_params == before.agent_params
+    assert before.override(level=Shop()).agent_params == before.agent_params
 
 
 def test_what_cannot_be_done_to_an_instance_is_refused(tmp_path):

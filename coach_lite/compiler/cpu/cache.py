@@ -24,7 +24,13 @@ from .head_start import take_builder
 from .toolchain import Toolchain, find_toolchain
 from .variables import cache_directory, inductor_variables
 
-_BUILDER = ("compiler/cpu/**/*.py", "compiler/mutations.py", "compiler/recording.py", "torch_internals/*.py")
+_BUILDER = (
+    "compiler/cpu/**/*.py",
+    "compiler/draws.py",
+    "compiler/mutations.py",
+    "compiler/recording.py",
+    "torch_internals/*.py",
+)
 _PASSING_TROUBLE = re.compile(
     r"No space left on device|Disk quota exceeded|Input/output error|Too many open files"
     r"|Resource temporarily unavailable|\b[Kk]illed\b|Terminated signal|terminated abruptly"
