@@ -43,8 +43,8 @@ class UntilSolved(cl.Callback):
         self.successes, self.solved = [], False
 
     def on_metrics(self, row):
-        if "evaluation/is_success" in row:
-            self.successes.append(row["evaluation/is_success"])
+        if "evaluation_return" in row:
+            self.successes.append(row["evaluation/success"])
             recent = self.successes[-EVALUATIONS:]
             self.solved = len(recent) == EVALUATIONS and round(fmean(recent), 6) >= SUCCESS
         return self.solved
