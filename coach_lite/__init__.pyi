@@ -89,7 +89,7 @@ from .agents.on_policy import (
     RolloutAlgorithmParameters as RolloutAlgorithmParameters,
     SegmentAlgorithmParameters as SegmentAlgorithmParameters,
 )
-from .agents.plan import Cadence as Cadence, Losses as Losses, Objective as Objective, Plan as Plan
+from .agents.plan import INFO as INFO, Cadence as Cadence, Losses as Losses, Objective as Objective, Plan as Plan
 from .agents.policy_gradients import (
     PolicyGradientAlgorithmParameters as PolicyGradientAlgorithmParameters,
     PolicyGradientsAgentParameters as PolicyGradientsAgentParameters,
@@ -129,6 +129,7 @@ from .agents.sac import (
 from .agents.settings import (
     AgentParameters as AgentParameters,
     AlgorithmParameters as AlgorithmParameters,
+    SubgoalTestParameters as SubgoalTestParameters,
     TargetNetworkParameters as TargetNetworkParameters,
     TargetPeriod as TargetPeriod,
 )
@@ -262,6 +263,7 @@ from .functional.atoms import (
     lowest as lowest,
     mean_value as mean_value,
     pick as pick,
+    squared_or_huber as squared_or_huber,
     truncated_mixture as truncated_mixture,
 )
 from .functional.batches import Batch as Batch, Observation as Observation
@@ -271,9 +273,11 @@ from .functional.decisions import (
     ActionValues as ActionValues,
     DeterministicAction as DeterministicAction,
     SquashedGaussian as SquashedGaussian,
+    as_action as as_action,
     best_legal as best_legal,
     legal_values as legal_values,
 )
+from .functional.grids import Grid as Grid
 from .functional.returns import (
     discounted_sums as discounted_sums,
     generalized_advantages as generalized_advantages,
@@ -321,7 +325,7 @@ from .heads.measurements import (
     MeasurementsPredictionHead as MeasurementsPredictionHead,
     MeasurementsPredictionHeadParameters as MeasurementsPredictionHeadParameters,
 )
-from .heads.mixer import MixerHeadParameters as MixerHeadParameters
+from .heads.mixer import MixerHead as MixerHead, MixerHeadParameters as MixerHeadParameters
 from .heads.naf import NAFHead as NAFHead, NAFHeadParameters as NAFHeadParameters, NAFTarget as NAFTarget
 from .heads.normalized_value import NormalizedVHeadParameters as NormalizedVHeadParameters
 from .heads.policy import (
@@ -471,7 +475,15 @@ from .schedules import (
     ScheduledPositive as ScheduledPositive,
 )
 from .secrets.known import Secret as Secret
-from .spaces import ACTION as ACTION, MASK as MASK, OBSERVATION as OBSERVATION, ActionSpace as ActionSpace, Leaf as Leaf
+from .spaces import (
+    ACTION as ACTION,
+    GLOBAL_STATE as GLOBAL_STATE,
+    MASK as MASK,
+    OBSERVATION as OBSERVATION,
+    TEAMMATES as TEAMMATES,
+    ActionSpace as ActionSpace,
+    Leaf as Leaf,
+)
 from .sweeps.sweep import sweep as sweep
 from .sweeps.tune import tune as tune
 from .units import (

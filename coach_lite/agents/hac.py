@@ -2,21 +2,12 @@
 
 from ..memories.hindsight import EpisodicHindsightExperienceReplayParameters
 from ..memories.replay import ExperienceReplayParameters
-from ..parameters import Count, Fraction
 from .ddpg import DDPGAgentParameters, DDPGAlgorithmParameters
+from .settings import SubgoalTestParameters
 
-TEST_SETTINGS = ("sub_goal_testing_rate", "time_limit")
 
-
-class HACDDPGAlgorithmParameters(DDPGAlgorithmParameters):
+class HACDDPGAlgorithmParameters(SubgoalTestParameters, DDPGAlgorithmParameters):
     """DDPG's settings, and how a level tests the subgoals that it sets."""
-
-    hierarchy_settings = (*DDPGAlgorithmParameters.hierarchy_settings, *TEST_SETTINGS)
-
-    sub_goal_testing_rate: Fraction = 0.5
-    """The share of its subgoals that the levels below pursue without exploring."""
-    time_limit: Count = 40
-    """A tested subgoal that is missed has minus this value. Make it about the most steps that the level may need."""
 
 
 class HACDDPGAgentParameters(DDPGAgentParameters):

@@ -1,4 +1,4 @@
-"""The settings that every agent has, and those of target networks."""
+"""The settings that every agent has, and those of target networks and subgoal tests."""
 
 from typing import Any, ClassVar
 
@@ -10,12 +10,13 @@ from ..heads.distributional import ReturnDistributionParameters
 from ..memories.goals import GoalsSpace
 from ..memories.replay import ExperienceReplayParameters
 from ..networks.network import NetworkParameters
-from ..parameters import Parameters
+from ..parameters import Count, Fraction, Parameters
 from ..schedules import ScheduledFraction
 from ..units import EnvironmentEpisodes, EnvironmentSteps, TrainingSteps
 
 TargetPeriod = EnvironmentSteps | EnvironmentEpisodes | TrainingSteps
 """The type of a setting that says how often target networks move."""
+TEST_SETTINGS = ("sub_goal_testing_rate", "time_limit")
 
 
 class AlgorithmParameters(ReturnDistributionParameters):
@@ -42,6 +43,17 @@ class TargetNetworkParameters(Parameters):
     """How often target networks move. TrainingSteps count the updates in which every network learns."""
     rate_for_copying_weights_to_target: ScheduledFraction = 1.0
     """How far they then move towards the online networks. 1 copies."""
+
+
+class SubgoalTestParameters(Parameters):
+    """How a level of a hierarchy tests the subgoals that it sets. It is the first base of its algorithm parameters."""
+
+    hierarchy_settings: ClassVar[tuple[str, ...]] = (*AlgorithmParameters.hierarchy_settings, *TEST_SETTINGS)
+
+    sub_goal_testing_rate: Fraction = 0.5
+    """The share of its subgoals that the levels below pursue without exploring."""
+    time_limit: Count = 40
+    """A tested subgoal that is missed has minus this value. Make it about the most steps that the level may need."""
 
 
 class AgentParameters(Parameters):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..agents.hac import TEST_SETTINGS, HACDDPGAlgorithmParameters
+from ..agents.settings import TEST_SETTINGS, SubgoalTestParameters
 from ..environments.base import EnvironmentParameters, Environments
 from ..environments.tensors.device_environments import DeviceEnvironments
 from ..filters.action_ranges import BoxMasking
@@ -67,7 +67,7 @@ def _check_subgoals(level: Level) -> None:
     elif level.testing_rate:
         fix = "Use that, or set algorithm.sub_goal_testing_rate to 0."
         raise agent.error("memory", f"subgoal tests need EpisodicHRLHindsightExperienceReplayParameters. {fix}")
-    if isinstance(agent.algorithm, HACDDPGAlgorithmParameters) and not level.testing_rate:
+    if isinstance(agent.algorithm, SubgoalTestParameters) and not level.testing_rate:
         agent.algorithm.refuse_changed("time_limit", because="sub_goal_testing_rate is 0")
 
 
@@ -81,7 +81,7 @@ def _check_can_be_tested(level: Level) -> None:
 
 def _check_bottom(level: Level) -> None:
     because = "the last level sets no subgoals"
-    if isinstance(level.agent.algorithm, HACDDPGAlgorithmParameters):
+    if isinstance(level.agent.algorithm, SubgoalTestParameters):
         level.agent.algorithm.refuse_changed(*TEST_SETTINGS, because=because)
     if isinstance(replay := level.agent.replay_settings(), EpisodicHRLHindsightExperienceReplayParameters):
         raise replay.error("", f"replaces subgoals, but {because}. Use EpisodicHindsightExperienceReplayParameters.")

@@ -7,8 +7,7 @@ from typing import TypeVar
 import numpy as np
 from torch import Tensor
 
-from ..agents.hac import HACDDPGAlgorithmParameters
-from ..agents.settings import AgentParameters
+from ..agents.settings import AgentParameters, SubgoalTestParameters
 from ..errors import suggest
 from ..memories.goals import GoalsSpace
 from ..memories.hindsight import DESIRED
@@ -41,13 +40,13 @@ class Level:
     def testing_rate(self) -> float:
         """The share of its subgoals that it tests."""
         algorithm = self.agent.algorithm
-        return algorithm.sub_goal_testing_rate if isinstance(algorithm, HACDDPGAlgorithmParameters) else 0.0
+        return algorithm.sub_goal_testing_rate if isinstance(algorithm, SubgoalTestParameters) else 0.0
 
     @property
     def penalty(self) -> float:
         """What a tested subgoal costs it if that is missed."""
         algorithm = self.agent.algorithm
-        return algorithm.time_limit if isinstance(algorithm, HACDDPGAlgorithmParameters) and self.testing_rate else 0.0
+        return algorithm.time_limit if isinstance(algorithm, SubgoalTestParameters) and self.testing_rate else 0.0
 
 
 def spaces_of(levels: Sequence[Level], task: Spaces) -> list[Spaces]:

@@ -39,7 +39,9 @@ def test_no_other_layer_knows_a_kind_of_agent():
             modules = [node.module or "" for node in nodes(file, ast.ImportFrom)]
             assert {name.partition("agents.")[2] for name in modules} <= {"", "base", "plan", "settings"}, file
             calls = [call for call in nodes(file, ast.Call) if ast.unparse(call.func) in ("isinstance", "issubclass")]
-            kinds = {ast.unparse(call.args[1]) for call in calls} - {"AgentParameters"}  # the base of every kind
+            kinds = {kind for call in calls for kind in ast.unparse(call.args[1]).split(" | ")}
+            kinds.discard("AgentParameters")  # the base of every kind
+            kinds -= {"SingleAgentParameters", "MultiAgentParameters"}  # kinds of run
             assert [kind for kind in kinds if "Agent" in kind] == [], file
 
 
