@@ -14,6 +14,7 @@ from typing import Any
 from torch import nn
 
 from ..heads.distributional import ReturnDistributionParameters
+from ..introspection import members_of
 from ..parameters import Parameters
 from .settings import AgentParameters, TargetNetworkParameters
 
@@ -88,7 +89,7 @@ def _functions_in_reach(classes: list[type]) -> Iterator[FunctionType]:
             continue
         seen.add(id(item))
         if isinstance(item, type):
-            pending += filter(None, map(_function_of, vars(item).values()))
+            pending += filter(None, map(_function_of, members_of(item).values()))
             continue
         yield item
         for value in _referred_to_by(item):

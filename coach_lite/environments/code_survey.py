@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from ..introspection import members_of
 from .capabilities import layers
 
 _KNOWN_CODE = ("gymnasium", "ale_py", "envpool", "coach_lite.environments")
@@ -77,7 +78,7 @@ class CodeSurvey:
             if not self._follows(_namespace(_module_of(item))):
                 return ()
             self.classes.append(item)
-            return *item.__bases__, *vars(item).values()
+            return *item.__bases__, *members_of(item).values()
         if kind is SimpleNamespace or is_known(_module_of(kind)) or self._follows(_namespace(_module_of(kind))):
             return kind, *gc.get_referents(item)  # once its `__dict__` is read, an object's attributes are slower
         return [attributes_of(item).get("__wrapped__")]  # as under `functools.cache`

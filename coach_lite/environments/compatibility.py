@@ -1,6 +1,5 @@
 """Makes a Gymnasium environment of one from old Gym, and of one whose `reset` lacks arguments."""
 
-import inspect
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +8,7 @@ import gymnasium
 from gymnasium.utils.step_api_compatibility import convert_to_terminated_truncated_step_api
 
 from ..errors import import_extra
+from ..introspection import parameters_of
 from .capabilities import layers
 from .returns import read_reset
 from .wrappers import Step, Transparent
@@ -35,7 +35,7 @@ def _with_full_reset(env: gymnasium.Env) -> gymnasium.Env:
 def _reset_arguments(reset: Callable[..., Any]) -> tuple[str, ...]:
     """Those of Gymnasium's arguments that it takes."""
     try:
-        parameters = inspect.signature(reset).parameters
+        parameters = parameters_of(reset)
     except ValueError:  # a method written in C may have no signature
         return _RESET_ARGUMENTS
     takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())

@@ -1,12 +1,12 @@
 """Gives an environment's settings another level, and another class where that level needs one."""
 
-import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from types import FunctionType
 from typing import Any
 
+from ..introspection import parameters_of
 from .base import EnvironmentParameters
 from .given_objects import ARGUMENTS, is_instance, label, level_setting
 from .gym import GymVectorEnvironment, with_level
@@ -44,7 +44,7 @@ def _is_given_again(earlier: Any, level: Any) -> bool:
 def _arguments_left_to(level: Callable[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:
     """Those of another level's arguments that this one has not settled. They would replace its data unnoticed."""
     try:
-        parameters = inspect.signature(level.func if isinstance(level, partial) else level).parameters
+        parameters = parameters_of(level.func if isinstance(level, partial) else level)
     except (TypeError, ValueError):  # some extensions have no signature
         parameters = None
     settled: set[str] = set()

@@ -16,6 +16,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from ..errors import InputError, SettingError, import_extra, install_hint, suggest
+from ..introspection import parameters_of
 from ..parameters import Parameters
 from ..references import loaded_files, resolve
 from .borrowed import Borrowed
@@ -202,7 +203,7 @@ def is_known_simulator(level: Any) -> bool:
 def _parameters_of(level: EnvSpec | Callable[..., Any]) -> list[inspect.Parameter]:
     maker: Any = level.entry_point if isinstance(level, EnvSpec) else level
     with suppress(TypeError, ValueError):  # some extensions have no signature
-        return list(inspect.signature(maker).parameters.values())
+        return list(parameters_of(maker).values())
     return []
 
 

@@ -1,6 +1,5 @@
 """One way to seed, step and partly reset Gymnasium vector environments, which each do these differently."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from gymnasium.wrappers.vector import NormalizeReward
 
 from ..errors import InputError, import_extra, suggest
+from ..introspection import parameters_of
 from .capabilities import find_method, layers, missing_method
 from .wrappers import Step
 
@@ -29,9 +29,7 @@ class VectorMaker:
 
     @property
     def takes_seed(self) -> bool:
-        return isinstance(self.level, str) or (
-            callable(self.level) and "seed" in inspect.signature(self.level).parameters
-        )
+        return isinstance(self.level, str) or (callable(self.level) and "seed" in parameters_of(self.level))
 
     def __call__(self, seeds: list[int]) -> Any:
         level = self.level

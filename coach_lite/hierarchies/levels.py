@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -12,8 +11,6 @@ from ..errors import suggest
 from ..memories.goals import GoalsSpace
 from ..memories.hindsight import DESIRED
 from ..spaces import ACTION, Leaf, Spaces, covers
-
-Rows = TypeVar("Rows", np.ndarray, Tensor)
 
 
 @dataclass(frozen=True)
@@ -74,7 +71,9 @@ def _subgoal(goals: GoalsSpace, task: Spaces) -> Leaf:
     return Leaf.box(leaf.shape, np.float32, leaf.low, leaf.high)
 
 
-def count_down(steps_left: Sequence[Rows], reached: Sequence[Rows], game_over: Rows) -> tuple[list[Rows], list[Rows]]:
+def count_down[Rows: (np.ndarray, Tensor)](
+    steps_left: Sequence[Rows], reached: Sequence[Rows], game_over: Rows
+) -> tuple[list[Rows], list[Rows]]:
     """After a step of the environment: the steps that each level below the top has left, and whose turn has ended.
 
     A turn ends with its steps, at its goal, or with any turn above. That finishes one step of the level above.

@@ -1,6 +1,5 @@
 """Policies that do not learn: a random one, a user's function, and the policy of another run."""
 
-import inspect
 from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
@@ -17,6 +16,7 @@ from ..environments.codec import decode_observation, encode_action
 from ..environments.games.roster import Member
 from ..environments.levels import blaming, find
 from ..errors import InputError, RunError
+from ..introspection import parameters_of
 from ..parameters import Parameters, Reference
 from ..spaces import MASK
 from .players import Player, Table
@@ -86,7 +86,7 @@ class ScriptedPlayer(Player):
         self._member, self._name = member, params.function.rpartition(":")[2]
         self._function = params.found()
         with blaming(params, "function", params.function):
-            self._keywords = inspect.signature(self._function).parameters.keys() & {"mask", "agent"}
+            self._keywords = parameters_of(self._function).keys() & {"mask", "agent"}
         actions = member.spaces.actions
         self._first_options = np.cumsum([0, *actions.choices[:-1]])
 

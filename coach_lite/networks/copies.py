@@ -5,15 +5,13 @@ import gc
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from types import CellType, FunctionType
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-Module = TypeVar("Module", bound=nn.Module)
 
-
-def module_copy(module: Module, shared: Iterable[Tensor] = ()) -> Module:
+def module_copy[Module: nn.Module](module: Module, shared: Iterable[Tensor] = ()) -> Module:
     """A deep copy, in which the `shared` tensors are the very same ones."""
     copies: dict[int, Any] = {id(tensor): tensor for tensor in shared}
     closures = []
@@ -54,7 +52,7 @@ def _with_empty_cells(function: FunctionType) -> FunctionType:
     return twin
 
 
-def made_afresh(make: Callable[[], Module]) -> Module:
+def made_afresh[Module: nn.Module](make: Callable[[], Module]) -> Module:
     """What `make` returns, copied if any of its weights existed before, so that no run alters a user's global."""
     earlier = {id(found): found for found in gc.get_objects() if issubclass(type(found), nn.Parameter)}
     module = make()

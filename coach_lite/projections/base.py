@@ -4,7 +4,7 @@
 covariance are each within a bound of `q`, state by state.
 """
 
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +17,6 @@ from ..schedules import Scheduled, ScheduledPositive
 from . import interop
 from .entropy import EntropyProjection, EntropyProjectionParameters
 
-Form = TypeVar("Form", bound=Gaussian | Categorical)
 _COV_BOUND_FOR_ANY_ACTIONS = 3e-4
 
 
@@ -82,7 +81,7 @@ class Projection(nn.Module):
         self.begin(old)
         return interop.like(p, self.project(new, old))
 
-    def project(self, p: Form, q: Form) -> Form:
+    def project[Form: Gaussian | Categorical](self, p: Form, q: Form) -> Form:
         """Apply the trust region and the entropy bound. No gradient reaches q."""
         if type(p) is not type(q) or not isinstance(p, Categorical | DiagonalGaussian | self.full_form):
             raise InputError(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
+from ..introspection import members_of
 from ..secrets.messages import redacted
 from .reach import digest
 
@@ -18,7 +19,9 @@ def digests(target: Any, is_left_out: Callable[[str], bool], found: dict[str, st
         return
     found[target.__qualname__] = _VERSION
     if isinstance(target, type):
-        members = {name: getattr(item, "fget", getattr(item, "__func__", item)) for name, item in vars(target).items()}
+        members = {
+            name: getattr(item, "fget", getattr(item, "__func__", item)) for name, item in members_of(target).items()
+        }
         members = {name: item for name, item in members.items() if not is_left_out(name)}
         text = repr([(name, item) for name, item in members.items() if _is_constant(item) and name[0] != "_"])
         used = [*target.__bases__, *members.values()]

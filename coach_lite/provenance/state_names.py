@@ -6,6 +6,8 @@ from functools import cache
 from itertools import pairwise
 from types import CodeType, FunctionType
 
+from ..introspection import members_of
+
 _CONSTRUCTORS = ("__init__", "__post_init__")
 _ALWAYS_CALLED = ("reset", "step")
 _ALTERING_METHODS = (
@@ -28,7 +30,7 @@ def methods_of(kind: type) -> dict[str, list[CodeType]]:
     """By name, the code of each method and property, in the class and in its bases."""
     methods: dict[str, list[CodeType]] = {}
     for base in kind.__mro__:
-        for name, member in vars(base).items():
+        for name, member in members_of(base).items():
             for function in (member.fget, member.fset) if isinstance(member, property) else (member,):
                 while isinstance(function, FunctionType):
                     methods.setdefault(name, []).append(function.__code__)

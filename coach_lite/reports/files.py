@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 from pydantic import JsonValue, TypeAdapter, ValidationError
 
@@ -10,11 +9,10 @@ from ..errors import InputError
 from ..secrets.settings import anonymous
 
 MOST_MEGABYTES = {".json": 16, ".csv": 1000, ".jsonl": 100}
-Content = TypeVar("Content")
 JSON_OBJECT = TypeAdapter(dict[str, JsonValue])
 
 
-def read_file(path: Path, parse: Callable[[Path], Content]) -> Content:
+def read_file[Content](path: Path, parse: Callable[[Path], Content]) -> Content:
     if not path.is_file():
         raise InputError(f"{path.name} is missing.")
     if path.stat().st_size > MOST_MEGABYTES[path.suffix] * 1e6:

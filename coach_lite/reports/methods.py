@@ -4,7 +4,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from .first_format import complete_settings
 from .logged_runs import is_estimated
@@ -19,7 +18,6 @@ from .users_code import CODE, LEVEL_CODE
 
 UNSET = "(none)"
 _UNNAMED = "run"
-Key = TypeVar("Key", bound=Hashable)
 
 
 @dataclass(eq=False)
@@ -161,7 +159,7 @@ def _split(runs: list[Run], paths: list[str]) -> dict[tuple[str | None, ...], li
     return _group(runs, lambda run: tuple(run.settings.get(path) for path in paths))
 
 
-def _group(runs: Iterable[Run], key: Callable[[Run], Key]) -> dict[Key, list[Run]]:
+def _group[Key: Hashable](runs: Iterable[Run], key: Callable[[Run], Key]) -> dict[Key, list[Run]]:
     groups = defaultdict(list)
     for run in runs:
         groups[key(run)].append(run)

@@ -7,19 +7,18 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import Tensor, nn
 
 from ..parameters import Parameters
 from ..schedules import Schedule, Scheduled, as_schedule
 
-Tree = TypeVar("Tree", bound=Parameters)
 _HOOK = "settings_changed"
 _NOT_SETTINGS = frozenset(vars(nn.Module()))
 
 
-def distinct_copy(params: Tree) -> Tree:
+def distinct_copy[Tree: Parameters](params: Tree) -> Tree:
     """A copy in which no two settings are one object, so that `Scheduled.source` tells which it was made from."""
     copy = params.revalidated()
     for _, node in copy.walk():

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
-from typing import Any, TypeVar
+from typing import Any
 
 from ..cluster.connection import cluster_cores, connected
 from ..errors import InputError, RunError
@@ -16,8 +16,6 @@ from .job_process import train
 from .jobs import Job
 from .launcher import Launcher
 from .supervisor import Command
-
-Item = TypeVar("Item")
 
 
 class Pool(ExitStack):
@@ -62,7 +60,7 @@ class Pool(ExitStack):
                 job.note_failure(str(error))
             raise
 
-    def each(self, work: Callable[[Item], None], items: Iterable[Item], count: int, local: bool = False) -> None:
+    def each[Item](self, work: Callable[[Item], None], items: Iterable[Item], count: int, local: bool = False) -> None:
         """Call `work` on the `count` items, from one thread for each core. Only one thread at a time draws an item."""
         remaining, lock = iter(items), threading.Lock()
 

@@ -75,8 +75,6 @@ class _Supervisor:
         self._context: Any = multiprocessing.get_context(start_method)
         if start_method == "forkserver":
             self._context.set_forkserver_preload([f"{__package__}.preload"])
-        self._users_path = os.environ.get("PYTHONPATH")
-        os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)  # Python 3.11 gives its fork server no `sys.path`
         self._processes: set[BaseProcess] = set()
         self._lock = threading.Lock()
         """Starting a process reads the statuses of the others, and each status can be read only once."""
@@ -98,7 +96,7 @@ class _Supervisor:
     def _supervise(self, caller: Connection) -> None:
         events, their_events = multiprocessing.Pipe()
         with caller, events, their_events, suppress(EOFError, OSError):
-            arguments = caller.recv_bytes(), their_events, self._users_path
+            arguments = caller.recv_bytes(), their_events
             process = self._context.Process(target=_call, args=arguments)
             with self._lock:
                 process.start()
@@ -155,7 +153,7 @@ def _kill_group(process: BaseProcess) -> None:
     process.join()
 
 
-def _call(request: bytes, events: Connection, users_path: str | None) -> None:
+def _call(request: bytes, events: Connection) -> None:
     """The main function of a call's process."""
     lead_group()
     if _CAN_SIGNAL:
@@ -164,7 +162,7 @@ def _call(request: bytes, events: Connection, users_path: str | None) -> None:
     else:
         threading.Thread(target=_signal_when_asked, args=(events,), daemon=True).start()
     escape_unencodable_output()
-    _restore_defaults(users_path)
+    multiprocessing.set_start_method(None, force=True)  # so that users' code behaves as it does in a single run
     ending: Returned | Raised = Returned()
     try:
         function, arguments = pickle.loads(request)
@@ -177,11 +175,3 @@ def _call(request: bytes, events: Connection, users_path: str | None) -> None:
     sys.stdout.flush()
     with suppress(OSError):
         events.send(ending)
-
-
-def _restore_defaults(users_path: str | None) -> None:
-    """Undo what was set up for the fork server, so that users' code behaves as it does in a single run."""
-    multiprocessing.set_start_method(None, force=True)
-    del os.environ["PYTHONPATH"]
-    if users_path is not None:
-        os.environ["PYTHONPATH"] = users_path

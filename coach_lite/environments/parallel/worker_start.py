@@ -1,7 +1,7 @@
 """Starts the worker processes for some copies of an environment, or says why there are none."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from ..capabilities import describe
 from ..code_survey import CodeSurvey
@@ -10,8 +10,6 @@ from .worker_count import choose_workers, divide
 from .worker_group import WorkerGroup
 from .worker_payload import WorkerPayload
 from .workers import ProcessWorker, SharedMemory, can_start_workers
-
-Buffers = TypeVar("Buffers")
 
 
 def check_worker_count(params: Any) -> None:
@@ -23,7 +21,7 @@ def check_worker_count(params: Any) -> None:
         raise params.error("num_workers", "cannot be used inside a worker. Set it to 0.")
 
 
-def start_workers(
+def start_workers[Buffers](
     group: WorkerGroup,
     params: Any,
     plan: Any,
