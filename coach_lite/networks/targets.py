@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from .copies import Module, module_copy
+from .copies import module_copy
 from .flat_weights import buffer_name, flatten_weights, has_low_precision, refresh_master
 from .modes import is_frozen_batch_norm
 from .optimizers import Optimizer
 
 
-def target_copy(online: Module) -> Module:
+def target_copy[Module: nn.Module](online: Module) -> Module:
     """A copy that does not learn. Frozen weights and frozen batch statistics are the very same tensors in both."""
     shared: list[Tensor] = [weight for weight in online.parameters() if not weight.requires_grad]
     shared += [buffer for layer in online.modules() if is_frozen_batch_norm(layer) for buffer in layer.buffers()]
