@@ -22,7 +22,9 @@ def choices_in(policy: Policy, data: LoggedData) -> np.ndarray:
     for episodes in np.split(longest_first, range(count, len(lengths), count)):
         state = policy.initial_state(len(episodes))
         for age in range(lengths[episodes[0]]):
-            rows = starts[episodes[lengths[episodes] > age]] + age
+            is_running = lengths[episodes] > age
+            running = episodes[is_running]
+            rows = starts[running] + age
             raw = {key: torch.from_numpy(array[rows]).to(policy.device) for key, array in data.observation.items()}
             action, state = policy(raw, {name: tensor[: len(rows)] for name, tensor in state.items()})
             choices[rows] = action[:, 0].numpy(force=True)

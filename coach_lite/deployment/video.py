@@ -28,6 +28,7 @@ class Video(ExitStack):
         if not (isinstance(frame, np.ndarray) and frame.dtype == np.uint8 and frame.shape[2:] == (3,)):
             raise InputError("a video needs frames, but the environment renders no uint8 RGB array as 'rgb_array'.")
         if not self.frames:
-            self.stream.height, self.stream.width = (size + size % 2 for size in frame.shape[:2])  # as H.264 needs
+            codec = self.stream.cctx
+            codec.height, codec.width = (size + size % 2 for size in frame.shape[:2])  # as H.264 needs
         self.container.mux(self.stream.encode(self.av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), "rgb24")))
         self.frames += 1

@@ -60,7 +60,7 @@ class ActionTable(ActionTransform):
                 f"the logged action {rows[~found][0].tolist()} is not among the {len(table)} that {self.name} offers."
                 " Correct the data or the action filters."
             )
-        return nearest[places.ravel(), None].to(action)
+        return nearest[torch.from_numpy(places.ravel()), None].to(action)
 
 
 class _Binned(_TableFilter):

@@ -24,6 +24,7 @@ def module_copy[Module: nn.Module](module: Module, shared: Iterable[Tensor] = ()
             copies[id(value)] = _with_empty_cells(value)
             closures.append(value)
     twin = copy.deepcopy(module, copies)
+    _replace_functions(twin, {function: copies[id(function)] for function in closures})
     for function in closures:
         for old, new in zip(function.__closure__ or (), copies[id(function)].__closure__, strict=True):
             with suppress(ValueError):  # the variable was never assigned
@@ -42,6 +43,24 @@ def _held_by(module: nn.Module) -> Iterator[Any]:
             yield value
             if isinstance(value, dict | list | tuple):
                 yield from value.values() if isinstance(value, dict) else value
+
+
+def _replace_functions(module: nn.Module, twins: dict[FunctionType, FunctionType]) -> None:
+    """Do so in the places that `_held_by` reads. `copy.deepcopy` keeps a function, whatever its memo says."""
+
+    def replaced(value: Any) -> Any:
+        return twins.get(value, value) if isinstance(value, FunctionType) else value
+
+    for layer in module.modules():
+        for name, value in vars(layer).items():
+            if isinstance(value, dict):
+                value.update({key: replaced(item) for key, item in value.items() if replaced(item) is not item})
+            elif isinstance(value, list):
+                value[:] = map(replaced, value)
+            elif isinstance(value, tuple) and any(replaced(item) is not item for item in value):
+                vars(layer)[name] = getattr(value, "_make", tuple)(map(replaced, value))
+            else:
+                vars(layer)[name] = replaced(value)
 
 
 def _with_empty_cells(function: FunctionType) -> FunctionType:

@@ -53,7 +53,7 @@ class Curve:
         widest = len(self.x) * percent // 200
         seeds = self.seeds.copy()
         for raw, smooth in zip(self.seeds, seeds, strict=True):
-            points = np.flatnonzero(np.isfinite(raw))
+            points = np.flatnonzero(np.isfinite(raw)).tolist()
             for point in points:
                 reach = min(widest, point - points[0])
                 smooth[point] = raw[point - reach : min(point + reach, points[-1]) + 1].mean()

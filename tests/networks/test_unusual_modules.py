@@ -15,6 +15,11 @@ QUIET = {"eager": True, "quiet": True, "device": "cpu", "threads": 1}
 PRETRAINED = nn.Linear(4, 4)
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(weight_norm|torch.jit.script).*deprecated")
+needs_torchscript = pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
+
+
+def script(module):
+    return torch.jit.script(module)
 
 
 class Start(cl.Callback):
@@ -90,7 +95,7 @@ def test_extra_state_that_cannot_be_stored_is_refused_before_training(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize("wrap", [nn.utils.weight_norm, torch.jit.script])
+@pytest.mark.parametrize("wrap", [nn.utils.weight_norm, pytest.param(script, marks=needs_torchscript)])
 def test_a_target_copies_layers_that_deepcopy_cannot(wrap):
     online, rows = nn.Sequential(wrap(nn.Linear(4, 4))), torch.randn(3, 4)
     target, expected = target_copy(online), online(rows)
@@ -102,13 +107,14 @@ def test_a_target_copies_layers_that_deepcopy_cannot(wrap):
 
 
 def scripted(shape):
-    return torch.jit.script(nn.Linear(4, 4))
+    return script(nn.Linear(4, 4))
 
 
 def plain(shape):
     return nn.Linear(4, 4)
 
 
+@needs_torchscript
 def test_a_scripted_module_learns_as_the_plain_one_does():
     torch.testing.assert_close(weights(trained(dqn(scripted))), weights(trained(dqn(plain))))
 
@@ -161,8 +167,9 @@ def test_ppo_names_the_layer_whose_state_changes_while_it_learns():
         trained(run_with("ClippedPPO", embedding(spectral), "vector"))
 
 
+@needs_torchscript
 def test_a_frozen_scripted_module_has_no_target_copy():
-    online = nn.Sequential(torch.jit.script(nn.Linear(4, 4).requires_grad_(False)))
+    online = nn.Sequential(script(nn.Linear(4, 4).requires_grad_(False)))
     assert target_copy(online)[0].weight is online[0].weight
 
 
@@ -175,6 +182,25 @@ class Tapped(nn.Module):
 
     def forward(self, rows):
         return self.finish(self.body(rows) + self.taps["first"])
+
+
+class Listed(nn.Module):
+    def __init__(self, container):
+        super().__init__()
+        self.top = nn.Linear(4, 4)
+        self.stages = container([lambda rows: self.top(rows)])
+
+    def forward(self, rows):
+        return self.stages[0](rows)
+
+
+@pytest.mark.parametrize("container", [list, tuple, lambda stages: dict(enumerate(stages))])
+def test_lambdas_in_a_container_act_on_the_network_that_holds_them(container):
+    online, rows = Listed(container), torch.randn(3, 4)
+    target, expected = target_copy(online), online(rows)
+    online.top.bias.detach().add_(1)
+    assert torch.equal(target(rows), expected)
+    torch.testing.assert_close(online(rows), expected + 1)
 
 
 def test_the_hooks_and_lambdas_of_a_target_act_on_the_target():
