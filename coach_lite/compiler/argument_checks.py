@@ -21,6 +21,8 @@ class Check(NamedTuple):
     message: str
     stand_in: tuple[Tensor, Tensor] | None = None
     """An argument, and a copy without its bad values, with which the step can run to its end and then raise."""
+    may_be_caught: bool = True
+    """Whether users' code might fall back on something else. Nobody does so for bad integers."""
 
 
 def _probabilities(values: Tensor, message: str) -> Check:
@@ -28,7 +30,7 @@ def _probabilities(values: Tensor, message: str) -> Check:
 
 
 def _indices(index: Tensor, holds: Tensor, error: type[Exception], message: str) -> Check:
-    return Check(holds, error, message, (index, index * holds))
+    return Check(holds, error, message, (index, index * holds), may_be_caught=False)
 
 
 def _in_range(index: Tensor, table: Tensor, dim: int, from_the_end: bool = False) -> Tensor:
@@ -37,10 +39,11 @@ def _in_range(index: Tensor, table: Tensor, dim: int, from_the_end: bool = False
 
 
 def _cross_entropy(prediction: Tensor, target: Tensor, *_: Any) -> list[Check]:
-    return [
-        _probabilities(prediction, "all elements of input should be between 0 and 1"),
-        _probabilities(target, "all elements of target should be between 0 and 1"),
-    ]
+    checks = []
+    for name, values in (("input", prediction), ("target", target)):
+        check = _probabilities(values, f"all elements of {name} should be between 0 and 1")
+        checks.append(check._replace(stand_in=(values, values.where(check.holds, 0.5))))  # Inductor checks them too
+    return checks
 
 
 def _class_likelihood(scores: Tensor, target: Tensor, weight: Any, reduction: int, ignored: int) -> list[Check]:
@@ -54,6 +57,11 @@ def _class_likelihood_gradient(gradient: Tensor, *args: Any) -> list[Check]:
 
 def _selection(table: Tensor, dim: int, index: Tensor, *_: Any) -> list[Check]:
     return [_indices(index, _in_range(index, table, dim), IndexError, "index out of range in self")]
+
+
+def _filling(table: Tensor, dim: int, index: Tensor, *_: Any) -> list[Check]:
+    holds = _in_range(index, table, dim, from_the_end=True)
+    return [_indices(index, holds, IndexError, f"index is out of bounds for dimension {dim}")]
 
 
 def _embedding(table: Tensor, index: Tensor, *_: Any) -> list[Check]:
@@ -94,7 +102,8 @@ def _normal(mean: Any, deviation: Any = 1, *_: Any) -> list[Check]:
 def _whole_division(dividend: Any, divisor: Any) -> list[Check]:
     if not isinstance(divisor, Tensor) or torch.result_type(dividend, divisor).is_floating_point:
         return []
-    return [Check(divisor != 0, RuntimeError, "ZeroDivisionError", (divisor, divisor + (divisor == 0)))]
+    stand_in = divisor, divisor + (divisor == 0)
+    return [Check(divisor != 0, RuntimeError, "ZeroDivisionError", stand_in, may_be_caught=False)]
 
 
 def _factorisation(status: Tensor, name: str) -> list[Check]:
@@ -109,6 +118,7 @@ def _rules() -> dict[Any, Callable[..., list[Check]]]:
         _class_likelihood: [aten.nll_loss_forward, aten.nll_loss2d_forward],
         _class_likelihood_gradient: [aten.nll_loss_backward, aten.nll_loss2d_backward],
         _selection: [aten.index_select, aten.index_add, aten.index_add_, aten.index_copy, aten.index_copy_],
+        _filling: [aten.index_fill, aten.index_fill_],
         _embedding: [aten.embedding],
         _embedding_gradient: [aten.embedding_dense_backward],
         _gather: [

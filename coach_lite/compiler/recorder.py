@@ -218,11 +218,12 @@ class _Recorder(OperatorMode):
         for check in checks:
             self._refuse_a_caught(check)
             self._add_check(check)
-        return (args[0], *map_tensors(lambda tensor: stand_ins.get(id(tensor), tensor), args[1:]))
+        kept = 1 if is_mutable(func) else 0  # what it writes to
+        return (*args[:kept], *map_tensors(lambda tensor: stand_ins.get(id(tensor), tensor), args[kept:]))
 
     def _refuse_a_caught(self, check: Check) -> None:
-        """A compiled step raises only once it has ended. Bad indices are left out, since nobody falls back on those."""
-        if not check.stand_in and users_may_catch_errors():
+        """A compiled step raises only once it has ended."""
+        if check.may_be_caught and users_may_catch_errors():
             self.refuse("it may catch an error that depends on a tensor's values")
 
     def _add_check(self, check: Check) -> None:

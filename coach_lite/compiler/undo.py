@@ -24,6 +24,14 @@ def targets_of(operator: Any, args: Any, kwargs: Any) -> list[Tensor]:
     return tensors_in(written_arguments(operator, args, kwargs)) if is_mutable(operator) else []
 
 
+def _written_indices(operator: Any, args: Any) -> list[Tensor | None]:
+    """For a call that writes at indices, those of each dimension, as `index_put_` takes them."""
+    if operator.overloadpacket is aten.index_fill_:  # which newer versions of torch use for `table[rows] = 0`
+        table, dim, index = args[:3]
+        return [*[None] * (dim % table.dim()), index] if table.dim() else []
+    return args[1] if operator is aten.index_put_.default else []
+
+
 @contextmanager
 def same_draws_afterwards(device: torch.device) -> Iterator[None]:
     with torch.random.fork_rng([device] if device.type == "cuda" else [], device_type="cuda"):
@@ -59,8 +67,8 @@ class UndoLog:
         if whole.nbytes <= SMALL or storage_of(whole) in self._whole:
             return self.save(whole)
         target = whole.as_strided(target.shape, target.stride(), target.storage_offset())
-        if operator is aten.index_put_.default:
-            indices = [None if index is None else index.clone() for index in args[1]]
+        if written := _written_indices(operator, args):
+            indices = [None if index is None else index.clone() for index in written]
             self._add(partial(aten.index, target, indices), partial(aten.index_put_, target, indices))
         elif 2 * target.nbytes < whole.nbytes:
             self._add(target.detach, target.copy_)

@@ -180,6 +180,8 @@ def checked_operations(index, value):
     table = torch.ones(3, 2, device=index.device)
     return {
         "target": lambda: functional.binary_cross_entropy(table[0, :1] / 2, value),
+        "input": lambda: functional.binary_cross_entropy(value, table[0, :1] / 2),
+        "filling": lambda: table.index_fill(0, 5 * index, 2.0),
         "selection": lambda: table.index_select(0, index),
         "embedding": lambda: functional.embedding(index, table),
         "gather": lambda: table[:, 0].gather(0, index),
