@@ -53,6 +53,7 @@ def pytest_addoption(parser):
 def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
     gc.freeze()  # or every full collection walks through all of torch
+    gc.set_threshold(200_000, 50)  # rehearsals make many short-lived objects, and collecting took a fifth of the time
 
 
 def pytest_collection_modifyitems(config, items):
