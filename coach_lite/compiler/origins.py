@@ -7,7 +7,7 @@ import traceback
 from pathlib import Path
 from types import BuiltinFunctionType, FrameType, FunctionType, ModuleType
 
-_LIBRARIES = {"coach_lite", "torch", "sympy", "mpmath", "numpy", "pydantic", "typing_extensions"}
+_LIBRARIES = {"coach_lite", "torch", "sympy", "mpmath", "numpy", "pydantic", "typing_extensions", "lazy_loader"}
 _LIBRARIES |= sys.stdlib_module_names
 _WITHOUT_HIDDEN_STATE = {
     *("abc", "argparse", "builtins", "cmath", "collections", "contextlib", "copy", "dataclasses", "enum"),

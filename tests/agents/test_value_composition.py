@@ -92,6 +92,7 @@ def test_compiled_and_eager_updates_agree_for_a_rainbow_like_agent():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_an_ensemble_solves_the_chain_on_which_epsilon_greedy_fails():
     ensemble, single = (cl.load_preset("bootstrapped_dqn") for _ in range(2))
     single.agent_params.network_wrappers["main"].heads_parameters[0].num_output_head_copies = 1

@@ -242,6 +242,17 @@ def test_a_global_that_an_environment_changes_takes_effect_at_once(replays):
     assert torch.equal(compiled, eager) and replays.count("update") == 2
 
 
+def test_a_step_that_uses_a_public_name_does_not_have_every_module_watched():
+    def step():
+        return cl.pick
+
+    state = PythonState(step)
+    with state.following_calls():
+        step()
+    assert state.is_complete
+    assert not any(place.attribute.holder is sys for place in state.places.values())
+
+
 def test_state_that_escapes_the_watch_is_found_by_a_periodic_recording(replays, monkeypatch):
     monkeypatch.setattr(PythonState, "is_complete", True)
     monkeypatch.setattr(fast_path, "_TRAINING_TIME_PER_RECORDING_TIME", 0)
