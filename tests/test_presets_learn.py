@@ -4,7 +4,7 @@ import coach_lite as cl
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["ppo_trl", "dqn_boltzmann", "sac"])
+@pytest.mark.parametrize("name", ["ppo_trl", pytest.param("dqn_boltzmann", marks=pytest.mark.exhaustive), "sac"])
 def test_a_preset_of_each_family_passes_its_mark_on_the_compiled_path(name):
     preset = cl.load_preset(name).override({"env_params.num_workers": 0})
     verdicts = (cl.validate(preset, seed, device="cpu", threads=1) for seed in range(2))

@@ -34,6 +34,7 @@ def test_the_cache_is_keyed_on_the_program_and_changes_no_result(tmp_path, monke
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_each_way_of_multiplying_matrices_is_right_and_a_damaged_library_is_rebuilt(tmp_path, monkeypatch):
     monkeypatch.setenv("COACH_LITE_CACHE", str(tmp_path))
     layers = torch.nn.Sequential(*(torch.nn.Linear(a, b) for a, b in [(7, 200), (200, 130), (130, 140), (140, 1)]))

@@ -68,7 +68,7 @@ RUNS = {
     "td7": lambda: manager(td7_with_frequent_copies(), "Pendulum-v1", steps=24, heatup=32),
     "crossq": lambda: manager(crossq_with_a_short_warmup(), "Pendulum-v1", steps=24, heatup=32),
 }
-RUNS_IN_CI = ("entropy bound and KL penalty", "dqn")
+RUNS_IN_CI = ("dqn",)
 MORE_RUNS = {
     "discrete trust region": lambda: manager(trust_region()),
     "full covariance": lambda: manager(trust_region(full_covariance=True, state_dependent_std=True), "Reacher-v5"),

@@ -18,7 +18,7 @@ from coach_lite.torch_internals.operators import OperatorMode
 CPU = torch.device("cpu")
 PROGRAMS_IN_A_LIBRARY = 50
 RARE_PROGRAMS = (505, 1003)  # each needs a mend in `mutations` that the first few hundred do not
-LIBRARIES = [*range(2), *(pytest.param(library, marks=pytest.mark.exhaustive) for library in range(2, 60))]
+LIBRARIES = [0, *(pytest.param(library, marks=pytest.mark.exhaustive) for library in range(1, 60))]
 
 
 @pytest.mark.slow

@@ -87,6 +87,7 @@ def test_clang_without_openmp_gives_the_fast_path_on_one_thread(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 has AVX to switch off")
+@pytest.mark.exhaustive
 def test_a_processor_without_avx_gets_scalar_kernels_and_torchs_own_products(tmp_path):
     output_of_training(tmp_path, ATEN_CPU_CAPABILITY="default")
     libraries, programs = ([file.read_bytes() for file in tmp_path.glob(f"*/step.{end}")] for end in ("so", "py"))

@@ -125,9 +125,8 @@ def test_everything_at_once_can_be_traced():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "kind", [DQN, pytest.param(cl.TrustRegionPPOAgentParameters, marks=pytest.mark.exhaustive_on_cpu)]
-)
+@pytest.mark.exhaustive_on_cpu
+@pytest.mark.parametrize("kind", [DQN, cl.TrustRegionPPOAgentParameters])
 def test_everything_at_once_compiles_and_agrees_with_eager(kind, device, monkeypatch):
     monkeypatch.setattr("coach_lite.memories.frames._CHEAP_BYTES", 0)
     said, heatup = [], 20 * (kind is DQN)

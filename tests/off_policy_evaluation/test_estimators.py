@@ -59,6 +59,7 @@ def test_estimates_converge(epsilon):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_intervals_cover_the_truth():
     repeats = [estimated(simulate(1000, seed))["estimates"] for seed in range(300)]
     covered = {

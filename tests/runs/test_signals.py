@@ -92,6 +92,7 @@ def _saving_often(graph_manager, out, pipe):
     train(graph_manager, out, resume=True)
 
 
+@pytest.mark.exhaustive
 def test_twenty_kills_change_nothing(tmp_path):
     graph_manager = tiny(steps=3000).override({"checkpoint_params.checkpoint_save_secs": 0.01})
     train(graph_manager, tmp_path / "whole")

@@ -219,7 +219,9 @@ def test_a_received_folder_changes_only_once_a_copy_is_whole(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("is_killed", [True, False], ids=["killed", "interrupted"])
+@pytest.mark.parametrize(
+    "is_killed", [True, pytest.param(False, marks=pytest.mark.exhaustive)], ids=["killed", "interrupted"]
+)
 def test_a_sweep_that_is_killed_halfway_leaves_nothing_running_and_repeats_exactly(preset, tmp_path, is_killed):
     command = ["sweep", preset, "--eager"]
     command += ["--seeds", "2", "--cores", "1", "--grid", f"{PAYOUT}=1,2", "--out", tmp_path / "broken"]
