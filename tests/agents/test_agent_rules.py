@@ -223,12 +223,14 @@ def test_check_agent_names_a_weight_that_gets_no_gradient():
     ],
     ids=["reduced", "infinite", "square", "python state", "unsaved tensor", "numpy"],
 )
+@pytest.mark.slow
 def test_check_agent_names_a_fault(members, message, replays):
     with pytest.raises(AssertionError, match=message):
         check_agent(variant(**members), "CartPole-v1")
 
 
 @pytest.mark.parametrize("name", ["RainbowDQN", "TD3", "TrustRegionPPO", "PolicyGradients", "ACER", "BC"])
+@pytest.mark.slow
 def test_built_in_agents_pass_and_are_left_as_they_were(name):
     agent = getattr(cl, f"{name}AgentParameters")()
     before = agent.revalidated()

@@ -6,6 +6,7 @@ import coach_lite as cl
 
 
 @pytest.mark.parametrize("name", AGENT_CASES)
+@pytest.mark.slow
 def test_every_online_agent_learns_on_a_twin_with_a_step_that_can_be_compiled(name):
     run = small_run(name)
     run.env_params = cl.TensorEnvironment(level=run.env_params.level, num_envs=2, max_episode_steps=7)

@@ -179,6 +179,7 @@ def unchanged_weights():
 
 
 @pytest.mark.parametrize("name", CHANGES)
+@pytest.mark.slow
 def test_a_change_takes_effect_from_the_next_step_and_the_run_stays_compiled(name, replays):
     eager, (compiled, eager_notices, _) = train(CHANGES[name], False)[0], train(CHANGES[name], True)
     assert torch.equal(compiled, eager) and not eager_notices

@@ -58,6 +58,7 @@ class FromASharedSpace(FromNumpy):
 
 
 @pytest.mark.parametrize("level", [FromNumpy, FromPython, RarelyFromAHelper, FromTorch, FromASharedSpace])
+@pytest.mark.slow
 def test_one_seed_gives_one_result_with_any_workers_and_across_a_resume(level):
     alone, helped = (stepped(way, level, num_envs=3) for way in ("in_process", "workers"))
     with started(alone) as first, started(helped) as second, alone.build(np.random.SeedSequence(0)) as resumed:

@@ -86,6 +86,7 @@ def test_a_library_environment_whose_constant_was_changed_stays_in_this_process(
         assert environments.buffers.observation["observation"][:, 0].tolist() == [1, 1]  # the cosine of 0
 
 
+@pytest.mark.slow
 def test_a_change_that_workers_would_miss_is_refused(monkeypatch):
     changes = {
         "Graded.level": lambda: monkeypatch.setattr(Graded, "level", 1.0),

@@ -45,6 +45,7 @@ def tower_calls(name, auxiliary):
 
 
 @pytest.mark.parametrize("name", [*AGENT_CASES, "DDQNBCQ"])
+@pytest.mark.slow
 def test_an_auxiliary_head_adds_no_call_of_the_tower(name):
     assert tower_calls(name, auxiliary=True) == tower_calls(name, auxiliary=False) != Counter()
 

@@ -145,6 +145,7 @@ def test_an_agent_exports_with_its_own_observation_alone(team, tmp_path):
     assert list(summary["inputs"]) == ["observation"] and summary["largest_difference"] == 0
 
 
+@pytest.mark.slow
 def test_a_saved_policy_plays_an_agent_and_must_not_change_under_a_resume(tmp_path, capsys):
     teacher = game(Nim, {"first": takes_one, "second": dqn()}, 8)
     teacher.improve(tmp_path / "teacher", **EAGER)

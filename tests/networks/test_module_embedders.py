@@ -68,6 +68,7 @@ def test_ids_arrive_as_integers_and_several_arrays_as_a_dict():
 
 
 @pytest.mark.parametrize("agent", ["ClippedPPO", "PPO", "DQN"])
+@pytest.mark.slow
 def test_a_frozen_module_is_made_once_has_no_state_and_stays_the_same_to_the_bit(agent, replays):
     MADE.clear()
     said = []
@@ -186,6 +187,7 @@ class ThawAll(cl.Callback):
         run.trainer.agent.online.requires_grad_(True)
 
 
+@pytest.mark.slow
 def test_a_module_that_an_actor_and_a_critic_share_is_unfrozen_and_resumed(tmp_path):
     def run(name, steps, **options):
         agent = shrunk(cl.TD3AgentParameters(), width=4, batch_size=4)

@@ -89,6 +89,7 @@ def test_changed_training_code_is_named_before_it_is_mixed_in(edit, name, run, t
         ("gain: float = 1.0", "gain: float = 1.0\n    extra: int = 3"),
     ],
 )
+@pytest.mark.slow
 def test_an_edit_that_changes_nothing_blocks_nothing(edit, run, tmp_path):
     preset = write_project(tmp_path / "edited", edit)
     assert cl.evaluate(run, preset=preset)["changed_code"] == []

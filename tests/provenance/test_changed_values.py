@@ -132,6 +132,7 @@ def run_script(folder, ending, monkeypatch):
         ("def main():\n    global GOAL\n    GOAL = 5\n    train('run')\nmain()", True),
     ],
 )
+@pytest.mark.slow
 def test_a_kept_script_never_trains_and_gives_its_score_or_names_what_differs(ending, changed, tmp_path, monkeypatch):
     run_script(tmp_path, ending, monkeypatch)
     run, trained = tmp_path / "run", json.loads((tmp_path / "run/result.json").read_text())["evaluation_return"]

@@ -71,6 +71,7 @@ def test_a_resume_from_the_folder_equals_the_unbroken_run(run, tmp_path):
     assert facts(run)["source"] == source
 
 
+@pytest.mark.slow
 def test_no_option_is_typed_again_whatever_has_happened_to_the_shipped_preset(tmp_path, monkeypatch):
     options = ["--level", "Acrobot-v1", "--seed", 3, "--eager", "--threads", 2, "--device", "cpu"]
     options += ["--set", "schedule_params.heatup_steps=16", "--set", "schedule_params.final_evaluation_episodes=0"]

@@ -182,6 +182,7 @@ class Irreproducible(gymnasium.Wrapper):
         return observation + np.random.default_rng().normal(0, 0.01, 4).astype(np.float32), *rest
 
 
+@pytest.mark.slow
 def test_an_inexact_resume_says_why(tmp_path):
     interrupt(tiny(wrappers=[Irreproducible]), tmp_path, 6)
     resumed = train(tiny(wrappers=[Irreproducible]), tmp_path, resume=True, threads=2)

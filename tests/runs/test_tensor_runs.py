@@ -50,6 +50,7 @@ class Ageing(Slider):
         pytest.param("Pendulum-v1", ["set_wrapper_attr", "g", 1.0], False, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_calls_are_followed_and_a_resume_is_exact(level, call, eager, tmp_path, replays):
     run = tensor_run(level, steps=96, max_episode_steps=5)
     run.checkpoint_params.checkpoint_save_steps = 44

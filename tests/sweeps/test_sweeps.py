@@ -126,6 +126,7 @@ def test_a_folder_in_use_is_refused(preset, tmp_path):
         cl.sweep(preset, tmp_path / "out", 1, **TINY)
 
 
+@pytest.mark.slow
 def test_code_that_changes_during_a_sweep_is_not_mixed_in(preset, tmp_path, capsys):
     with preset.open("a") as file:  # an edit that comes once the first run is done
         file.write(f"import glob\nif glob.glob({str(tmp_path / 'out/*/*/seed_0/result.json')!r}):\n")

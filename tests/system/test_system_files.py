@@ -113,6 +113,7 @@ def test_ray_is_refused_on_windows(monkeypatch):
         pass
 
 
+@pytest.mark.slow
 def test_scratch_folders_go_with_their_owners_and_only_then(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     first = ScratchFolder("mine_")
