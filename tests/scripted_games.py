@@ -1,12 +1,16 @@
 """PettingZoo games whose every transition is known, and the means to train on them."""
 
 import numpy as np
+import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete
-from pettingzoo import AECEnv, ParallelEnv
 
 import coach_lite as cl
 from coach_lite.testing import shrunk
+
+pettingzoo = pytest.importorskip("pettingzoo")  # it has no release for Python 3.15
+AECEnv = pettingzoo.AECEnv
+ParallelEnv = pettingzoo.ParallelEnv
 
 
 def number(value):

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 import torch
 from harness import manager, trained
-from pettingzoo import ParallelEnv
-from scripted_games import Nim, Shifts, dqn, game, number, ppo, stored, takes_one
+from scripted_games import Nim, ParallelEnv, Shifts, dqn, game, number, ppo, stored, takes_one
 
 import coach_lite as cl
 from coach_lite.loop import trainer as trainer_module, unit

@@ -3,8 +3,7 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
 from harness import trained
-from pettingzoo import ParallelEnv
-from scripted_games import Shifts, dqn, game, stored
+from scripted_games import ParallelEnv, Shifts, dqn, game, stored
 
 import coach_lite as cl
 from coach_lite.heads.mixer import MixingWeights
